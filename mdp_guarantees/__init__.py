@@ -1,0 +1,1 @@
+"""Guarantees on what a fixed policy will do."""

@@ -1,0 +1,1 @@
+"""Whole-trajectory bands: forests, conformal methods, the model and its file."""

@@ -1,0 +1,52 @@
+"""What commands print: results on standard output, progress and warnings on standard error.
+
+Text is never read as markup, so a user's names appear as they were typed.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from mdp_guarantees.files.output import to_json
+
+REJECT_OR_ALARM = 3
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which a terminal would otherwise obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str = "") -> None:
+    """Print a result."""
+    _console().print(_printable(text), soft_wrap=True)
+
+
+def tell(text: str) -> None:
+    """Print progress, a warning or an error."""
+    _console(stderr=True).print(_printable(text), soft_wrap=True)
+
+
+def say_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table of results."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in columns:
+        table.add_column(_printable(column), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    _console().print(table)
+
+
+def say_json(value: Any) -> None:
+    """Print a result as JSON, for `--json`."""
+    print(to_json(value))

@@ -1,0 +1,1 @@
+"""Environments, and what the harness knows about each."""

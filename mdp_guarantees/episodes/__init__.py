@@ -1,0 +1,1 @@
+"""Episodes: the record, and the ways to collect or read it."""

@@ -1,0 +1,1 @@
+"""Coverage on held-out episodes, for one model or a whole study."""

@@ -1,0 +1,8 @@
+"""`python -m mdp_guarantees.run ...` is `mdp-guarantees run ...`."""
+
+import sys
+
+from mdp_guarantees.cli.app import main
+
+if __name__ == "__main__":
+    sys.exit(main(["run", *sys.argv[1:]]))

@@ -1,0 +1,1 @@
+"""Exact conformal ranks and binomial bounds, written once and used by all."""

@@ -1,0 +1,22 @@
+"""Exact (Clopper-Pearson) bounds on a rate from `count` events in `n` independent trials."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
+
+
+def upper_bound(count: ArrayLike, n: ArrayLike, confidence: float) -> np.ndarray:
+    """Return the rate b with BinomialCDF(count; n, b) = 1 - confidence, or 1 if count is n."""
+    count, n = np.asarray(count), np.asarray(n)
+    return np.where(count < n, betaincinv(count + 1, np.maximum(n - count, 1), confidence), 1.0)
+
+
+def lower_bound(count: ArrayLike, n: ArrayLike, confidence: float) -> np.ndarray:
+    """Return the one-sided lower bound, which is 0 if count is 0."""
+    return 1 - upper_bound(np.asarray(n) - np.asarray(count), n, confidence)
+
+
+def interval(count: int, n: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Return the two-sided interval, with half of 1 - confidence on each side."""
+    each = (1 + confidence) / 2
+    return float(lower_bound(count, n, each)), float(upper_bound(count, n, each))

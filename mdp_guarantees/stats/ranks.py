@@ -1,0 +1,85 @@
+"""Conformal ranks, thresholds and p-values. Larger scores are stranger."""
+
+import math
+from bisect import bisect_left
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betainc
+
+from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.stats.levels import check_probability, exact
+
+
+def conformal_rank(n: int, delta: float | Fraction, confidence: float | None = None) -> int:
+    """Return the rank, from 1, of the score that a new one exceeds with chance at most delta.
+
+    With `confidence=None` it is ceil((1 - delta)(n + 1)), and the chance is over the n
+    exchangeable scores and the new one together. With a confidence it is the smallest k, no
+    lower than that, with BinomialCDF(k - 1; n, 1 - delta) >= confidence: for that share of
+    independent calibration samples, the chance over the new score alone is at most delta.
+
+    The result is n + 1 when n scores are too few.
+    """
+    check_probability("delta", delta)
+    strict = math.ceil((1 - exact(delta)) * (n + 1))
+    if confidence is None:
+        return strict
+    check_probability("confidence", confidence)
+    return strict + bisect_left(
+        range(strict, n + 1), True, key=lambda k: betainc(n - k + 1, k, float(delta)) >= confidence
+    )
+
+
+def samples_needed(delta: float | Fraction, confidence: float | None = None) -> int:
+    """Return the smallest n for which `conformal_rank` is at most n."""
+    return bisect_left(range(2**53), True, key=lambda n: conformal_rank(n, delta, confidence) <= n)
+
+
+def describe_level(delta: float | Fraction, confidence: float | None) -> str:
+    """Name a level in an error message."""
+    return f"delta={float(delta):g}" + ("" if confidence is None else f" at {confidence=:g}")
+
+
+def conformal_threshold(
+    scores: ArrayLike,
+    delta: float | Fraction,
+    confidence: float | None = None,
+    *,
+    what: str = "calibration episodes",
+) -> np.ndarray:
+    """Return the score of rank `conformal_rank` along axis 0, never capped at the largest.
+
+    Args:
+        scores: Shape (n,), or (n, k) for k thresholds at once.
+        what: What a score stands for, in the error for too few.
+    """
+    scores = np.asarray(scores, dtype=float)
+    if np.isnan(scores).any():
+        row, *column = np.argwhere(np.isnan(scores))[0]
+        step = f", step {column[0] + 1}" if column else ""
+        raise ValueError(f"Among the {what}, the score of number {row}{step} is NaN. Remove it.")
+    rank = conformal_rank(len(scores), delta, confidence)
+    if rank > len(scores):
+        needed = samples_needed(delta, confidence)
+        raise TooFewError(
+            f"{describe_level(delta, confidence)} needs at least {needed} {what}; "
+            f"got {len(scores)}. Collect more or raise delta.",
+            needed,
+        )
+    return np.partition(scores, rank - 1, axis=0)[rank - 1]
+
+
+def conformal_p_values(
+    sorted_scores: np.ndarray, new_scores: ArrayLike, uniforms: ArrayLike = 1.0
+) -> np.ndarray:
+    """Return (#greater + u (#equal + 1)) / (n + 1) for each new score.
+
+    The default u = 1 counts every tie and is conservative. Independent uniform draws make the
+    p-values exactly uniform under exchangeability.
+    """
+    n = len(sorted_scores)
+    not_greater = np.searchsorted(sorted_scores, np.asarray(new_scores), side="right")
+    equal = not_greater - np.searchsorted(sorted_scores, np.asarray(new_scores), side="left")
+    return (n - not_greater + np.asarray(uniforms) * (equal + 1)) / (n + 1)
