@@ -1,0 +1,157 @@
+"""The domain of any Gymnasium env or log: observations flattened by their space."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mdp_guarantees.envs.domain import Domain
+from mdp_guarantees.errors import check_count
+
+MAX_COLUMNS = 2000
+# A leaf holds 20 episodes, so an indicator of a rarer value could seldom be split on.
+_MOST_INDICATORS = 64
+
+
+class NeedsFeaturesError(ValueError):
+    """The observations cannot serve as features as they are."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """An array within the observation.
+
+    Attributes:
+        path: The keys and indices that lead to it.
+        names: A name for each of its values.
+        codes: For discrete values, the first code and the number of codes of each.
+    """
+
+    path: tuple[str | int, ...]
+    names: tuple[str, ...]
+    codes: tuple[tuple[int, int], ...] = ()
+
+
+class SpaceDomain(Domain):
+    """Features are the observation's values, and an indicator for each discrete code."""
+
+    kind = "spaces"
+
+    def __init__(self, parts: Sequence[Part], *, single_precision: bool = False) -> None:
+        self.parts = tuple(parts)
+        self.dtype = np.float32 if single_precision else np.float64
+        self._names = [name for part in parts for name in part.names]
+        if len(self._names) > MAX_COLUMNS:
+            raise _needs_features(f"has {len(self._names):,} values (the limit is {MAX_COLUMNS:,})")
+        self._discrete: list[tuple[int, int, int]] = []
+        column = 0
+        for part in parts:
+            self._discrete += [(column + i, *codes) for i, codes in enumerate(part.codes)]
+            column += len(part.names)
+
+    @classmethod
+    def of_space(cls, space: spaces.Space) -> "SpaceDomain":
+        """Describe Box, Discrete, MultiDiscrete and MultiBinary spaces, in Tuples and Dicts."""
+        leaves = list(_leaves(space, ()))
+        parts = [_part(path, leaf) for path, leaf in leaves]
+        return cls(parts, single_precision=all(leaf.dtype == np.float32 for _, leaf in leaves))
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str]) -> "SpaceDomain":
+        """Describe an observation that is a plain vector of these numbers."""
+        return cls([Part((), tuple(names))])
+
+    def settings(self) -> dict[str, Any]:
+        parts = [asdict(part) for part in self.parts]
+        return {"parts": parts, "single_precision": self.dtype is np.float32}
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "SpaceDomain":
+        parts = [
+            Part(
+                tuple(part["path"]),
+                tuple(map(str, part["names"])),
+                tuple((int(first), check_count("codes", n)) for first, n in part["codes"]),
+            )
+            for part in settings["parts"]
+        ]
+        if any(len(part.codes) not in (0, len(part.names)) for part in parts):
+            raise ValueError("an observation's codes do not match its names")
+        return cls(parts, single_precision=bool(settings["single_precision"]))
+
+    @property
+    def observation_names(self) -> list[str]:
+        return self._names
+
+    def record(self, observation: Any) -> np.ndarray:
+        values = []
+        try:
+            for part in self.parts:
+                value = observation
+                for key in part.path:
+                    value = value[key]
+                values.append(np.array(value, dtype=self.dtype).reshape(len(part.names)))
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(
+                f"The observation {observation!r:.80} does not hold the {len(self._names)} "
+                f"expected value(s): {', '.join(self._names[:20])}."
+            ) from None
+        return values[0] if len(values) == 1 else np.concatenate(values)
+
+    def features(self, recorded: np.ndarray) -> np.ndarray:
+        columns = [recorded]
+        room = MAX_COLUMNS - recorded.shape[1]
+        for column, first, count in self._discrete:
+            values = recorded[:, column]
+            wrong = (values < first) | (values >= first + count) | (values % 1 > 0)
+            if wrong.any():
+                raise ValueError(
+                    f"{self._names[column]}={values[wrong][0]:g} must be a whole number from "
+                    f"{first} to {first + count - 1}, as in the observation space."
+                )
+            if 2 < count <= min(_MOST_INDICATORS, room):
+                columns.append(values[:, None] == first + np.arange(count))
+                room -= count
+        return np.hstack(columns, dtype=float)
+
+
+def _leaves(
+    space: spaces.Space, path: tuple[str | int, ...]
+) -> Iterator[tuple[tuple[str | int, ...], spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index))
+    else:
+        yield path, space
+
+
+def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
+    if not isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        raise _needs_features(f"holds a {type(space).__name__} space")
+    shape = space.shape or ()
+    size = math.prod(shape)
+    if size > MAX_COLUMNS or (space.dtype == np.uint8 and len(shape) > 1 and size >= 256):
+        raise _needs_features(f"is an image or a large array, of shape {shape}")
+    name = "_".join(["obs", *map(str, path)])
+    names = tuple(f"{name}_{index}" for index in range(size)) if shape else (name,)
+    if isinstance(space, spaces.Discrete):
+        return Part(path, names, ((int(space.start), int(space.n)),))
+    if isinstance(space, spaces.MultiDiscrete):
+        codes = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        return Part(path, names, tuple(codes))
+    return Part(path, names)
+
+
+def _needs_features(what: str) -> NeedsFeaturesError:
+    return NeedsFeaturesError(
+        f"The observation {what}, which a forest cannot use as it is. Give a features function "
+        "that turns an observation into a few numbers: features=, or --features file.py:name."
+    )

@@ -1,0 +1,1 @@
+"""The tamarisk invasion of a river network (Alkaee Taleghan, Crowley and Dietterich)."""

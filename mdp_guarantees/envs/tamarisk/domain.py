@@ -1,0 +1,128 @@
+"""What the harness knows about the river: features, labels, groups, limits and fast rollouts."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from mdp_guarantees.envs.domain import BuiltInPolicy, Domain, Trajectories
+from mdp_guarantees.envs.tamarisk import exact
+from mdp_guarantees.envs.tamarisk.dynamics import INVADED, LETTERS, River, count
+from mdp_guarantees.envs.tamarisk.policies import POLICIES, BatchPolicy
+from mdp_guarantees.envs.tamarisk.settings import RiverSettings
+from mdp_guarantees.files.settings import build_settings
+
+
+class TamariskDomain(Domain):
+    """Features are each edge's count of each kind of slot, then the river's totals."""
+
+    kind = "tamarisk"
+    dtype = np.int8
+
+    def __init__(self, settings: RiverSettings) -> None:
+        self.river = River(settings)
+        self._shape = (settings.edges, settings.slots)
+        self._size = settings.edges * settings.slots
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.river.settings)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "TamariskDomain":
+        return cls(build_settings(RiverSettings, settings, "The tamarisk env"))
+
+    @property
+    def observation_names(self) -> list[str]:
+        return [f"obs_{slot}" for slot in range(self._size)]
+
+    def record(self, observation: Any) -> np.ndarray:
+        codes = np.asarray(observation)
+        if codes.shape != (self._size,) or not set(codes.tolist()) <= {0, 1, 2}:
+            raise ValueError(
+                f"The observation {observation!r:.80} must be {self._size} codes, each 0 (empty), "
+                "1 (native) or 2 (invaded)."
+            )
+        return codes.astype(np.int8)
+
+    def features(self, recorded: np.ndarray) -> np.ndarray:
+        states = recorded.reshape(-1, *self._shape)
+        counts = np.stack([count(states, code) for code in range(3)], axis=2)
+        return np.hstack([counts.reshape(len(states), -1), counts.sum(axis=1)], dtype=float)
+
+    def label(self, recorded: np.ndarray) -> str:
+        edges = ["".join(LETTERS[int(c)] for c in edge) for edge in recorded.reshape(self._shape)]
+        return (" " if self._shape[1] > 1 else "").join(edges)
+
+    def parse_start(self, text: str) -> np.ndarray:
+        letters = "".join(text.upper().replace(",", " ").split())
+        letters = letters.translate(str.maketrans("012", LETTERS))
+        if len(letters) != self._size or not set(letters) <= set(LETTERS):
+            raise ValueError(
+                f"The start {text!r} must be {self._size} letters, outlet first, each E (empty), "
+                "N (native) or I (invaded)."
+            )
+        return np.array([LETTERS.index(letter) for letter in letters], dtype=np.int8)
+
+    def groups(self, starts: np.ndarray) -> np.ndarray:
+        """Group by invaded slots, cut so that no group of random starts is tiny."""
+        shares = bdtr(np.arange(self._size), self._size, 1 / 3)
+        tops = np.unique(np.searchsorted(shares, [0.05, 0.25, 0.5, 0.8]))
+        bottoms = [0, *(tops + 1)]
+        spans = [f"{a}" if a == b else f"{a}-{b}" for a, b in zip(bottoms, tops, strict=False)]
+        names = np.array([f"{span} invaded" for span in [*spans, f"{bottoms[-1]}+"]])
+        return names[np.searchsorted(tops, starts[:, -1])]
+
+    def bounds(self, behavior: str, horizon: int) -> tuple[np.ndarray, np.ndarray] | None:
+        steps = np.arange(1, horizon + 1)
+        summed = {"reward": steps**0, "cumulative_reward": steps, "future_reward": steps[::-1]}
+        if behavior in summed:  # The factor allows for rounding in long sums.
+            return -self.river.worst_cost * (1 + 1e-9) * summed[behavior], np.zeros(horizon)
+        if behavior == "info:invaded_edges":
+            return np.zeros(horizon), np.full(horizon, float(self._shape[0]))
+        return None
+
+    @property
+    def policy_names(self) -> tuple[str, ...]:
+        if exact.is_solvable(self.river):
+            return tuple(POLICIES)
+        return (*list(POLICIES)[1:], "optimal")
+
+    def policy(self, name: str) -> BuiltInPolicy:
+        act = self._batch_policy(name)
+        return lambda observation, rng: int(
+            act(self.river, np.reshape(observation, (1, *self._shape)), rng)[0]
+        )
+
+    def can_simulate(self, policy: str) -> bool:
+        return policy in POLICIES
+
+    def simulate(self, policy: str, seeds: np.ndarray, horizon: int) -> Trajectories:
+        act, n = self._batch_policy(policy), len(seeds)
+        rng, policy_rng = np.random.default_rng(int(seeds[0])).spawn(2)
+        states = np.empty((horizon + 1, n, *self._shape), dtype=np.int8)
+        actions, rewards = np.empty((horizon, n), dtype=np.int16), np.empty((horizon, n))
+        states[0] = self.river.starts(n, rng)
+        for step in range(horizon):
+            actions[step] = act(self.river, states[step], policy_rng)
+            rewards[step] = 0.0 - self.river.costs(states[step], actions[step])
+            states[step + 1] = self.river.step(states[step], actions[step], rng)
+        return Trajectories(
+            observations=states.reshape(horizon + 1, n, -1).swapaxes(0, 1),
+            rewards=rewards.T,
+            lengths=np.full(n, horizon),
+            terminated=np.zeros(n, dtype=bool),
+            actions=actions.T[:, :, None],
+            infos={
+                "invaded_edges": (states[1:] == INVADED).any(axis=3).sum(axis=2, dtype=np.int8).T
+            },
+        )
+
+    def _batch_policy(self, name: str) -> BatchPolicy:
+        if name == "optimal" and not exact.is_solvable(self.river):
+            raise ValueError(
+                f"The optimal policy needs one slot per edge, at most {exact.MAX_EDGES} edges and "
+                f"at most {exact.MAX_ACTIONS} actions. On this river use the policy rule-of-thumb."
+            )
+        return POLICIES[name]

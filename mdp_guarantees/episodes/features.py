@@ -1,0 +1,139 @@
+"""From observations to the rows of start features that models take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.envs.domain import Domain
+from mdp_guarantees.envs.spaces import MAX_COLUMNS
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The mapping from observation to features: the domain's own, or a user's function.
+
+    Attributes:
+        function_name: The name of the user's function, which is all that files keep of it.
+        records_features: The raw observations are too large to keep, so the function's result
+            is recorded at each step in their place, and `domain` describes that result.
+    """
+
+    domain: Domain
+    function: Callable[[Any], Any] | None = None
+    function_name: str | None = None
+    records_features: bool = False
+
+    def record(self, observation: Any) -> np.ndarray:
+        """Return the vector that episodes keep for a raw observation."""
+        if self.records_features:
+            observation = self._apply(observation)
+        return self.domain.record(observation)
+
+    def starts(self, observations: list[Any]) -> np.ndarray:
+        """Return features (n, d) for raw observations, or for starts typed as text."""
+        if self.function_name is not None:
+            return stack_rows([self._apply(raw) for raw in observations], self.function_name)
+        read, parse = self.domain.record, self.domain.parse_start
+        rows = [parse(raw) if isinstance(raw, str) else read(raw) for raw in observations]
+        return self.domain.features(np.array(rows, dtype=self.domain.dtype))
+
+    def groups(self, starts: np.ndarray) -> np.ndarray | None:
+        """Return the scenario's own groups, which are defined on its own features."""
+        return self.domain.groups(starts) if self.function_name is None else None
+
+    def _apply(self, observation: Any) -> np.ndarray:
+        if self.function is None:
+            raise ValueError(
+                f"Raw observations need the features function {self.function_name!r}, which "
+                "files record by name only. Give it again: load(path, features=...) or --features."
+            )
+        return apply_features(self.function, self.function_name, observation)
+
+
+def apply_features(
+    function: Callable[[Any], Any], name: str | None, observation: Any
+) -> np.ndarray:
+    """Call a user's features function, and check that it gives a short vector of numbers."""
+    try:
+        row = np.array(function(observation), dtype=float).ravel()
+    except Exception as error:
+        raise ValueError(
+            f"The features function {name!r} must turn one observation into numbers, but gave "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    if not 0 < len(row) <= MAX_COLUMNS:
+        raise ValueError(
+            f"The features function {name!r} gave {len(row):,} numbers; give 1 to {MAX_COLUMNS:,}."
+        )
+    return row
+
+
+def stack_rows(rows: list[np.ndarray], function_name: str | None) -> np.ndarray:
+    """Stack the results of a features function, which must all have one length."""
+    if len({len(row) for row in rows}) > 1:
+        raise ValueError(
+            f"The features function {function_name!r} must give as many numbers for every start."
+        )
+    return np.array(rows)
+
+
+def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarray:
+    """Return finite features (n, n_features) for whatever `predict` and its kin are given.
+
+    A 2-D array of the right width holds features, as in `episodes.starts`. Anything else is a
+    sequence of raw observations or typed starts, or failing that, of rows of features.
+    """
+    if isinstance(starts, str):
+        starts = [starts]
+    if hasattr(starts, "columns") and encoder is not None:
+        names = encoder.domain.observation_names
+        starts = starts[names] if set(names) <= set(starts.columns) else starts
+    if hasattr(starts, "to_numpy"):
+        starts = starts.to_numpy()
+    if isinstance(starts, dict) or not np.iterable(starts) or not hasattr(starts, "__len__"):
+        raise ValueError(
+            "starts must be an array such as episodes.starts, or a list of observations. For "
+            "one observation, pass [observation]."
+        )
+    if len(starts) == 0:
+        return np.empty((0, n_features))
+    rows = _feature_rows(starts, n_features)
+    if encoder is not None and (rows is None or not isinstance(starts, np.ndarray)):
+        try:
+            rows = encoder.starts(list(starts))
+        except ValueError as error:
+            if rows is None or _could_be_raw(rows, encoder):
+                raise ValueError(
+                    f"{error} Pass a list of observations, even for one, or an array of "
+                    f"features of shape (n, {n_features})."
+                ) from error
+    if rows is None or rows.shape[1] != n_features:
+        raise ValueError(f"starts must be numbers of shape (n, {n_features}), as in the fit.")
+    check_finite("starts", rows, "feature", first=0)
+    return rows
+
+
+def _feature_rows(starts: Any, n_features: int) -> np.ndarray | None:
+    try:
+        rows = np.asarray(starts, dtype=float)
+    except (TypeError, ValueError):
+        return None
+    rows = rows[:, None] if rows.ndim == 1 and n_features == 1 else rows
+    return rows if rows.shape[1:] == (n_features,) else None
+
+
+def _could_be_raw(rows: np.ndarray, encoder: Encoder) -> bool:
+    return not encoder.records_features and rows.shape[1] == len(encoder.domain.observation_names)
+
+
+def check_finite(name: str, values: np.ndarray, column: str = "step", first: int = 1) -> None:
+    """Refuse NaN or infinity in (n_episodes, m) values, naming the episode and the column."""
+    if not np.isfinite(values).all():
+        row, index = np.argwhere(~np.isfinite(values))[0]
+        found = "NaN" if np.isnan(values[row, index]) else values[row, index]
+        raise ValueError(
+            f"{name}: episode {row} has {found} at {column} {index + first}. Every value must be "
+            "finite: correct it at its source."
+        )

@@ -1,0 +1,213 @@
+"""The Episodes record, and its file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, overload
+
+import numpy as np
+
+from mdp_guarantees.episodes.features import check_finite
+from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.errors import check_count
+from mdp_guarantees.files import archive
+from mdp_guarantees.files.output import PathLike
+
+MAX_HORIZON = 100_000
+MAX_STEPS = 100_000_000
+_ARRAYS = ("starts", "rewards", "lengths", "terminated", "observations", "ids", "actions")
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One row of `Episodes`, padded to the horizon in the same way."""
+
+    start: np.ndarray
+    rewards: np.ndarray
+    length: int
+    terminated: bool
+    observations: np.ndarray
+    actions: np.ndarray | None
+    infos: Mapping[str, np.ndarray]
+    _origin: "tuple[Episodes, int]" = field(repr=False)
+
+    @property
+    def label(self) -> str:
+        """The start in a few characters, such as EEENENI."""
+        return self._origin[0].source.encoder.domain.label(self.observations[0])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Episodes:
+    """Episodes of one policy, padded to a horizon: after an end, rewards are 0 and the state holds.
+
+    An integer index gives an `Episode`; a slice, a mask or a list of indices gives `Episodes`.
+
+    Attributes:
+        starts: (n, d), the start features.
+        rewards: (n, horizon); column j is the reward of step j + 1.
+        lengths: (n,), the steps taken, at most the horizon.
+        terminated: (n,). An episode that is shorter than the horizon and did not terminate was
+            truncated: its future is unknown, and no behaviour is computed from its padding.
+        observations: (n, horizon + 1, k), flattened, from the start on; NaN where a log has
+            none. Only the start, (n, 1, k), where the rest is not kept.
+        ids: (n,) uint64, by which an episode is known again in another set. A collected
+            episode was reset with the seed `id % 2**32`.
+        source: Where the episodes came from.
+        actions: (n, horizon, a), or None if they are not kept.
+        infos: For each numeric key of `info`, (n, horizon); NaN where a step did not report it.
+    """
+
+    starts: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    observations: np.ndarray
+    ids: np.ndarray
+    source: Source
+    actions: np.ndarray | None = None
+    infos: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for array in (*self._arrays().values(), *self.infos.values()):
+            array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} episodes of {self.source.env}, horizon {self.horizon}>"
+
+    @property
+    def horizon(self) -> int:
+        """The number of steps that every episode is padded to."""
+        return self.rewards.shape[1]
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | np.ndarray | list[int]) -> "Episodes": ...
+    def __getitem__(self, index: Any) -> Any:
+        infos = {key: values[index] for key, values in self.infos.items()}
+        rows: dict[str, Any] = {name: array[index] for name, array in self._arrays().items()}
+        if not isinstance(index, int | np.integer):
+            return replace(self, infos=infos, **rows)
+        return Episode(
+            start=rows["starts"],
+            rewards=rows["rewards"],
+            length=int(rows["lengths"]),
+            terminated=bool(rows["terminated"]),
+            observations=rows["observations"],
+            actions=rows.get("actions"),
+            infos=infos,
+            _origin=(self, int(index)),
+        )
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (self[index] for index in range(len(self)))
+
+    def split(self, n_test: int, *, seed: int = 0) -> "tuple[Episodes, Episodes]":
+        """Split at random into the rest and `n_test` held-out episodes, each kept in order."""
+        if check_count("n_test", n_test) >= len(self):
+            raise ValueError(f"n_test={n_test} leaves none of the {len(self)} episodes. Lower it.")
+        rng = np.random.default_rng(check_count("seed", seed, least=0))
+        held_out = rng.permutation(len(self)) < n_test
+        return self[~held_out], self[held_out]
+
+    def shorten(self, horizon: int) -> "Episodes":
+        """Keep the first `horizon` steps."""
+        if check_count("horizon", horizon) > self.horizon:
+            raise ValueError(
+                f"horizon={horizon} is needed, but these episodes have {self.horizon} steps. "
+                "Collect or read them with the longer horizon."
+            )
+        return replace(
+            self,
+            rewards=self.rewards[:, :horizon],
+            lengths=np.minimum(self.lengths, horizon),
+            terminated=self.terminated & (self.lengths <= horizon),
+            observations=self.observations[:, : horizon + 1],
+            actions=None if self.actions is None else self.actions[:, :horizon],
+            infos={key: values[:, :horizon] for key, values in self.infos.items()},
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write an npz file that `read_episodes` reads back."""
+        header = {"source": self.source.describe(), "infos": list(self.infos)}
+        infos = {f"infos/{index}": values for index, values in enumerate(self.infos.values())}
+        archive.write_archive(path, "episodes", header, self._arrays() | infos)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
+
+
+def as_episodes(episodes: Episodes | Episode) -> Episodes:
+    """Return `episodes`, or one episode as a set of one; refuse anything else."""
+    if isinstance(episodes, Episode):
+        parent, index = episodes._origin
+        return parent[[index]]
+    if not isinstance(episodes, Episodes):
+        raise ValueError(
+            f"episodes must come from collect or read_episodes; got a {type(episodes).__name__}."
+        )
+    if len(episodes) == 0:
+        raise ValueError("episodes is empty. Collect or read at least one.")
+    return episodes
+
+
+def check_size(n_episodes: int, horizon: int) -> None:
+    """Refuse more padded steps than a set of episodes may hold."""
+    check_count("horizon", horizon, most=MAX_HORIZON)
+    if n_episodes * horizon > MAX_STEPS:
+        raise ValueError(
+            f"{n_episodes:,} episodes of {horizon:,} steps are past the limit of {MAX_STEPS:,} "
+            "steps. Use fewer episodes or a shorter horizon."
+        )
+
+
+def truncation(episodes: Episodes) -> str:
+    """Describe the episodes that were cut off before the horizon; empty if there are none."""
+    cut = episodes.lengths[(episodes.lengths < episodes.horizon) & ~episodes.terminated]
+    if len(cut) == 0:
+        return ""
+    return (
+        f"{len(cut):,} of {len(episodes):,} episodes were truncated before the horizon of "
+        f"{episodes.horizon}, so their future is unknown: padding them would be wrong, and "
+        f"dropping them would bias the rest. A horizon of {cut.min()} or less works "
+        f"(--horizon {cut.min()}, or episodes.shorten({cut.min()}))."
+    )
+
+
+def load_episodes(path: PathLike, features: Callable[[Any], Any] | str | None = None) -> Episodes:
+    """Read a file that `Episodes.save` wrote."""
+
+    def build(header: archive.Header, arrays: archive.Arrays) -> Episodes:
+        episodes = Episodes(
+            source=Source.rebuild(header["source"], features),
+            infos={str(key): arrays[f"infos/{i}"] for i, key in enumerate(header["infos"])},
+            **{name: arrays[name] for name in _ARRAYS if name in arrays},
+        )
+        _check_stored(episodes)
+        return episodes
+
+    return archive.read_archive(path, {"episodes": build})
+
+
+def _check_stored(episodes: Episodes) -> None:
+    archive.require(episodes.rewards.ndim == episodes.starts.ndim == 2, "an array is not a table")
+    n, horizon = episodes.rewards.shape
+    width = len(episodes.source.encoder.domain.observation_names)
+    actions = np.empty((n, horizon, 0)) if episodes.actions is None else episodes.actions
+    arrays = (*episodes._arrays().values(), *episodes.infos.values())
+    archive.require(
+        all(array.dtype.kind != "U" and array.shape[:1] == (n,) for array in arrays)
+        and episodes.lengths.shape == episodes.terminated.shape == episodes.ids.shape == (n,)
+        and episodes.observations.shape[1:] in ((1, width), (horizon + 1, width))
+        and actions.shape[:-1] == (n, horizon)
+        and all(values.shape == (n, horizon) for values in episodes.infos.values())
+        and (episodes.terminated.dtype, episodes.ids.dtype) == (bool, np.uint64)
+        and episodes.lengths.dtype.kind == "i"
+        and ((episodes.lengths >= 1) & (episodes.lengths <= horizon)).all(),
+        "its arrays do not fit together",
+    )
+    check_finite("rewards", episodes.rewards)
+    check_finite("starts", episodes.starts, "feature", first=0)

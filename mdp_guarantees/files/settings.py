@@ -1,0 +1,61 @@
+"""Settings that people type: TOML files, and tables of options checked against a dataclass."""
+
+import dataclasses
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mdp_guarantees.errors import suggestion
+from mdp_guarantees.files.output import PathLike
+
+Settings = TypeVar("Settings")
+
+_SIZE_LIMIT = 2**20
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    """Read a TOML file of at most 1 MiB."""
+    try:
+        if Path(path).stat().st_size > _SIZE_LIMIT:
+            raise ValueError(f"{path} is past the limit of 1 MiB for a settings file.")
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+
+
+def known_keys(table: Mapping[str, Any], known: Iterable[str], where: str) -> dict[str, Any]:
+    """Return `table` with its keys spelt as in `known`, whatever their case, dashes or spaces."""
+    known, result = list(known), {}
+    for typed, value in table.items():
+        key = typed.strip().lower().replace("-", "_").replace(" ", "_")
+        if key not in known:
+            raise ValueError(
+                f"{where} has no setting {typed!r}.{suggestion(key, known)} "
+                f"Its settings are: {', '.join(known)}."
+            )
+        if key in result:
+            raise ValueError(f"{where} sets {key!r} twice. Keep one.")
+        result[key] = value
+    return result
+
+
+def build_settings(record: type[Settings], table: Mapping[str, Any], where: str) -> Settings:
+    """Build the dataclass `record` from `table`. Lists become tuples."""
+    fields = [field.name for field in dataclasses.fields(record)]  # type: ignore[arg-type]
+    values = known_keys(table, fields, where)
+    return record(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
+
+
+def check_number(name: str, value: object, low: float, high: float = math.inf) -> None:
+    """Refuse a setting that is not a finite number from `low` to `high`."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and low <= number <= high):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name}={value!r} must be a number {span}.")
