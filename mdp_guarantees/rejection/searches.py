@@ -1,0 +1,118 @@
+"""Ways to search for a threshold. Each returns the thresholds it tried and their risk bounds.
+
+The bounds of one search hold all together, except with probability `alpha` over the calibration
+rows, so any threshold whose bound meets the target may be used.
+"""
+
+import math
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp_guarantees.rejection.outcomes import Outcomes
+from mdp_guarantees.stats.binomial import upper_bound
+
+Tried = tuple[np.ndarray, np.ndarray]
+
+MAX_RANKS = 200
+# The part of a rank's alpha that pays for moving its threshold up to an observed score.
+GAP_SHARE = 0.1
+
+
+def given_grid(outcomes: Outcomes, grid: np.ndarray, alpha: float) -> Tried:
+    """Bound each threshold of a grid fixed beforehand, at alpha over the size of the grid."""
+    grid = np.unique(grid)
+    accepted, errors = outcomes.count(grid)
+    return grid, upper_bound(errors, accepted, 1 - alpha / len(grid))
+
+
+def fixed_sequence(outcomes: Outcomes, grid: np.ndarray, risk: float, alpha: float) -> Tried:
+    """Bound thresholds in the order given, each at the whole of alpha, up to the first failure.
+
+    To return a bad threshold, the search must pass the first bad one in the order, which has
+    probability at most alpha. That covers the target `risk`, not each lower bound on the way.
+    A threshold that accepts too few rows fails like any other: skipping it would let the
+    calibration rows choose the order.
+    """
+    accepted, errors = outcomes.count(grid)
+    bounds = upper_bound(errors, accepted, 1 - alpha)
+    failures = np.flatnonzero(bounds > risk)
+    stop = failures[0] + 1 if len(failures) else len(grid)
+    return grid[:stop], bounds[:stop]
+
+
+def rank_grid(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
+    """Bound one threshold per rank of `fixed_ranks`. `risk_threshold` gives the proof."""
+    ranks = fixed_ranks(outcomes.n, risk, alpha)
+    cuts = outcomes.scores[outcomes.n - 1 - ranks[ranks < outcomes.n]]
+    thresholds = np.append(outcomes.next_above(cuts), outcomes.scores[0])
+    accepted, errors = outcomes.count(thresholds)
+    return thresholds, _rank_bound(errors, accepted, alpha / len(ranks))
+
+
+def fixed_ranks(n: int, risk: float, alpha: float) -> np.ndarray:
+    """Return how many of n rows each candidate aims to accept. No score or outcome is seen.
+
+    There are about sqrt(n) / 2, from the fewest rows that could pass up to n, closer together
+    at both ends. n - 1 is among them, so that a large tie at the lowest score can be cut off.
+    """
+    size = min(math.isqrt(n) // 2, MAX_RANKS)
+    while size > 2 and rank_rows_needed(risk, alpha / size) >= n:
+        size = size * 2 // 3
+    if size <= 2:
+        return np.array([n - 1, n] if rank_rows_needed(risk, alpha / 2) < n else [n])
+    fewest = rank_rows_needed(risk, alpha / size)
+    spacing = (1 - np.cos(np.linspace(0, np.pi, size - 1))) / 2
+    return np.unique(np.append(np.rint(fewest + (n - 1 - fewest) * spacing).astype(int), n))
+
+
+def rank_rows_needed(risk: float, alpha: float) -> int:
+    """Return the fewest accepted rows, all correct, with which one rank meets the target."""
+    return 1 + bisect_left(range(1, 2**53), True, key=lambda m: _rank_bound(0, m, alpha) <= risk)
+
+
+def _rank_bound(errors: ArrayLike, accepted: ArrayLike, alpha: float) -> np.ndarray:
+    kept = (GAP_SHARE * alpha) ** (1 / np.asarray(accepted))
+    return np.minimum(upper_bound(errors, accepted, 1 - (1 - GAP_SHARE) * alpha) / kept, 1.0)
+
+
+def massart_margin(n: int, alpha: float) -> float:
+    """Return eta = sqrt(ln(2 / alpha) / 2n): two one-sided bounds, each at alpha / 2."""
+    return math.sqrt(math.log(2 / alpha) / (2 * n))
+
+
+def massart(outcomes: Outcomes, alpha: float) -> Tried:
+    """Bound every threshold at once by (share accepted and wrong + eta) / (share accepted - eta).
+
+    Lowering a threshold past a correct row only lowers the bound, so the lowest threshold that
+    passes is the lowest score or lies just above a wrong row. Only those are listed.
+    """
+    n, wrong = outcomes.n, outcomes.wrong
+    slack = n * massart_margin(n, alpha)
+    ends_tie = np.flatnonzero(np.append(wrong, np.inf)[1:] > wrong)
+    rejected = np.append(0, np.searchsorted(outcomes.scores, wrong[ends_tie], side="right"))
+    errors = len(wrong) - np.append(0, ends_tie + 1)
+    usable = np.searchsorted(rejected, n - slack)
+    rejected, errors = rejected[:usable], errors[:usable]
+    return outcomes.scores[rejected], np.minimum((errors + slack) / (n - rejected - slack), 1.0)
+
+
+def bisection(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
+    """Bisect the sorted scores in k = ceil(log2 n) steps, each bounded at alpha / k.
+
+    This is SGR (Geifman and El-Yaniv 2017), with ties accepted together. The thresholds visited
+    depend on the errors seen, so the division by k is not a complete union bound.
+    """
+    steps = max(math.ceil(math.log2(outcomes.n)), 1)
+    failing, passing = -1, outcomes.n - 1
+    thresholds, bounds = [], []
+    for _ in range(steps):
+        middle = max((failing + passing) // 2, 0)
+        accepted, errors = outcomes.count(outcomes.scores[middle])
+        thresholds.append(outcomes.scores[middle])
+        bounds.append(upper_bound(errors, accepted, 1 - alpha / steps))
+        failing, passing = (middle, passing) if bounds[-1] > risk else (failing, middle)
+        if passing - failing <= 1:
+            break
+    return np.array(thresholds), np.array(bounds)

@@ -1,0 +1,220 @@
+"""A threshold on any score that bounds the error rate among what it accepts."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp_guarantees.errors import check_choice, warn
+from mdp_guarantees.rejection import searches
+from mdp_guarantees.rejection.outcomes import Outcomes, check_scores
+from mdp_guarantees.stats.levels import check_probability, exact, percent
+from mdp_guarantees.stats.ranks import samples_needed
+
+METHODS = ("binomial", "massart", "bisection", "fixed-sequence")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RiskThreshold(float):
+    """A float to compare scores with, `scores >= threshold`, that also says what it promises.
+
+    Attributes:
+        value: The plain float. It is +inf, which rejects everything, if the target was not met.
+        risk, confidence, method: What was asked for.
+        n: The number of calibration rows.
+        n_accepted: How many of them score at least the threshold.
+        n_errors: How many of those are wrong.
+        bound: The bound that was compared with `risk`; None if the target was not met.
+        reason: Why the target was not met; None if it was.
+    """
+
+    value: float
+    risk: float
+    confidence: float
+    method: str
+    n: int
+    n_accepted: int
+    n_errors: int
+    bound: float | None
+    reason: str | None
+
+    def __new__(cls, value: float, *_: Any, **__: Any) -> Self:
+        return super().__new__(cls, value)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def accept_rate(self) -> float:
+        """The share of the calibration rows that is accepted."""
+        return self.n_accepted / self.n
+
+    @property
+    def promise(self) -> str:
+        """The guarantee in plain words, or why there is none."""
+        if self.reason is not None:
+            return f"Reject everything. {self.reason}"
+        caveat = " Bisection's confidence is approximate." if self.method == "bisection" else ""
+        return (
+            f"Accept scores of at least {self.value!r}. With {percent(self.confidence)} "
+            f"confidence over the draw of the {self.n:,} calibration rows, at most "
+            f"{percent(self.risk)} of accepted cases are wrong. That is an average over future "
+            f"cases drawn like those rows, not a promise about any one case.{caveat}"
+        )
+
+
+def risk_threshold(
+    scores: ArrayLike,
+    correct: ArrayLike,
+    *,
+    risk: float = 0.02,
+    confidence: float = 0.95,
+    method: str = "binomial",
+    grid: ArrayLike | None = None,
+) -> RiskThreshold:
+    """Return the lowest threshold found at which at most `risk` of accepted cases are wrong.
+
+    Accept `scores >= result`. The promise holds with probability `confidence` over the
+    calibration rows, which must be independent, drawn like future cases, and unseen by whatever
+    made the scores. If the target cannot be met, the result is +inf and a warning says why.
+
+    Args:
+        scores: Shape (n,), on any scale; higher means more trusted. Ties are fine.
+        correct: Shape (n,); whether each prediction was right.
+        method: "binomial" is the exact (Clopper-Pearson) bound on a grid, with 1 - confidence
+            divided among its points. "massart" covers all thresholds at once and needs many
+            more rows. "bisection" is Geifman and El-Yaniv's SGR (2017), whose confidence is
+            approximate. "fixed-sequence" tests `grid` from its first, highest value, each at
+            the full confidence, and stops at the first failure.
+        grid: Thresholds chosen without looking at these rows, for "binomial" or
+            "fixed-sequence".
+
+    Why the default is valid on any scale:
+        Its grid is a set of G ranks, fixed by n, risk and confidence before any row is seen.
+        Give each rank a = (1 - confidence) / G. For rank m, let c be the (m + 1)-th highest
+        score, or no cut at all for m = n. Given c and which k rows lie strictly above it, all
+        that is known of those rows is that they lie above c, so they are independent draws
+        from the cases above c, ties or not. Hence:
+
+        1. their error count is binomial, and the risk above c is at most its exact bound b,
+           except with probability 0.9 a;
+        2. the lowest of their scores, t, keeps at least the share s = (0.1 a)^(1/k) of the
+           cases above c, except with probability 0.1 a.
+
+        Moving the cut from c to t adds no errors, so the risk of `scores >= t` is at most
+        b / s. By the union bound that holds for all G ranks together, and so for the one that
+        the outcomes then select.
+    """
+    threshold = find_threshold(
+        scores, correct, risk=risk, confidence=confidence, method=method, grid=grid
+    )
+    if threshold.reason is not None:
+        warn(threshold.promise)
+    return threshold
+
+
+def find_threshold(
+    scores: ArrayLike,
+    correct: ArrayLike,
+    *,
+    risk: float,
+    confidence: float,
+    method: str,
+    grid: ArrayLike | None = None,
+) -> RiskThreshold:
+    """`risk_threshold` without the warning, for callers that word a failure themselves."""
+    risk, confidence = check_probability("risk", risk), check_probability("confidence", confidence)
+    given = check_search(method, grid)
+    outcomes = Outcomes(scores, correct)
+    alpha = float(1 - exact(confidence))
+    if method == "massart":
+        thresholds, bounds = searches.massart(outcomes, alpha)
+    elif method == "bisection":
+        thresholds, bounds = searches.bisection(outcomes, risk, alpha)
+    elif given is None:
+        thresholds, bounds = searches.rank_grid(outcomes, risk, alpha)
+    elif method == "binomial":
+        thresholds, bounds = searches.given_grid(outcomes, given, alpha)
+    else:
+        thresholds, bounds = searches.fixed_sequence(outcomes, given, risk, alpha)
+
+    asked = (risk, confidence, method, outcomes.n)
+    passed = np.flatnonzero(bounds <= risk)
+    if not len(passed):
+        needed = _rows_needed(risk, confidence, method, given)
+        cause = _cause(outcomes, (thresholds, bounds), method, needed)
+        reason = f"A risk of {percent(risk)} at {percent(confidence)} confidence {cause}"
+        return RiskThreshold(math.inf, *asked, 0, 0, None, reason)
+    best = passed[thresholds[passed].argmin()]
+    accepted, errors = outcomes.count(thresholds[best])
+    return RiskThreshold(
+        float(thresholds[best]), *asked, int(accepted), int(errors), float(bounds[best]), None
+    )
+
+
+def check_search(method: str, grid: ArrayLike | None) -> np.ndarray | None:
+    """Return the grid as an array, once it is known to suit the method."""
+    check_choice("method", method, METHODS)
+    if grid is None:
+        if method == "fixed-sequence":
+            raise ValueError(
+                "method='fixed-sequence' needs a grid: the thresholds to test, highest first, "
+                "chosen without looking at the calibration rows."
+            )
+        return None
+    if method in ("massart", "bisection"):
+        raise ValueError(f"method={method!r} takes no grid. Leave it out, or use 'binomial'.")
+    grid = check_scores("grid", grid)
+    if method == "fixed-sequence" and (grid[1:] > grid[:-1]).any():
+        raise ValueError("grid must go from the strictest threshold down. Sort it, highest first.")
+    return grid
+
+
+def _rows_needed(risk: float, confidence: float, method: str, grid: np.ndarray | None) -> int:
+    """Return the fewest calibration rows with which the method can meet the target."""
+    alpha = float(1 - exact(confidence))
+    if method == "massart":
+        return math.ceil(math.log(2 / alpha) / 2 * ((1 + risk) / risk) ** 2)
+    if method == "bisection":
+        # The first step accepts only half of the rows, and the search never recovers from it.
+        steps = 1
+        while (rows := 2 * samples_needed(risk, 1 - alpha / steps) - 3) > 2**steps:
+            steps += 1
+        return max(rows, 1)
+    if grid is None:
+        return searches.rank_rows_needed(risk, alpha)
+    return samples_needed(risk, 1 - alpha / (len(np.unique(grid)) if method == "binomial" else 1))
+
+
+def _cause(outcomes: Outcomes, tried: searches.Tried, method: str, needed: int) -> str:
+    """Finish the sentence that says why no threshold passed."""
+    thresholds, bounds = tried
+    if outcomes.n < needed:
+        other = " or use the 'binomial' method" if method in ("massart", "bisection") else ""
+        return (
+            f"needs at least {needed:,} calibration rows, even if none is wrong; got "
+            f"{outcomes.n:,}. Raise the risk or collect more rows{other}."
+        )
+    best = bounds.argmin()
+    accepted, errors = outcomes.count(thresholds[best])
+    which = "first" if method == "fixed-sequence" else "best"
+    fix = "Raise the risk, collect more rows or improve the score"
+    if not errors:
+        fix = "Those are too few: collect more rows, raise the risk or test lower thresholds"
+    elif len(outcomes.wrong) < outcomes.n and _points_down(outcomes):
+        fix = "Wrong rows tend to score higher than correct ones: if lower is better, negate them"
+    return (
+        f"cannot be met. The {which} threshold tried, {thresholds[best]:.6g}, accepts "
+        f"{accepted:,} of {outcomes.n:,} rows, {errors:,} of them wrong, which only bounds the "
+        f"risk by {100 * bounds[best]:.3g}%. {fix}."
+    )
+
+
+def _points_down(outcomes: Outcomes) -> bool:
+    """Whether wrong rows outrank the others by over three standard errors (Mann-Whitney)."""
+    n, wrong = outcomes.n, outcomes.wrong
+    below = np.searchsorted(outcomes.scores, wrong)
+    mean_rank = (below + np.searchsorted(outcomes.scores, wrong, side="right")).mean() / 2
+    return mean_rank - n / 2 > 3 * math.sqrt((n + 1) * (n - len(wrong)) / (12 * len(wrong)))
