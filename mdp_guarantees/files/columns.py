@@ -1,0 +1,183 @@
+"""A table that was read, and its columns as numbers, flags or text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mdp_guarantees.errors import suggestion
+
+MAX_ROWS = 50_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 500_000_000
+_FLAGS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
+_MISSING = ("", "nan", "na", "n/a", "null", "none")
+
+
+def plain_name(name: object) -> str:
+    """Return a column's name without regard to case or punctuation: "Obs [0] " is "obs_0"."""
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return re.sub(r"[\W_]+", "_", text).strip("_")
+
+
+def name_key(name: object) -> str:
+    """Return what two spellings of a name, such as "episode_id" and "EpisodeID", share."""
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", plain_name(name))
+
+
+def check_shape(path: str, n_rows: int, n_columns: int) -> None:
+    """Refuse a table past the limits, before it is built."""
+    for count, limit, what in (
+        (n_rows, MAX_ROWS, "rows"),
+        (n_columns, MAX_COLUMNS, "columns"),
+        (n_rows * n_columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise ValueError(
+                f"{path} has {count:,} {what}, past the limit of {limit:,}. Keep fewer {what}."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The rows of a file, without the empty ones. Errors name the file, the line and the column.
+
+    Attributes:
+        path: The file, as the user named it.
+        frame: The cells, under the names in the header. Read them through the methods, which
+            know the file's decimal mark and refuse what is not a number.
+        lines: (n,), the line of the file on which each row starts, from 1.
+        form: How the file was read, such as "CSV, semicolons, decimal commas".
+        decimal: The decimal mark.
+        unit: What `lines` counts: "line", or "row" where the file is not text.
+    """
+
+    path: str
+    frame: pd.DataFrame
+    lines: np.ndarray
+    form: str
+    decimal: str = "."
+    unit: str = "line"
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns, in the file's order."""
+        return list(self.frame.columns)
+
+    def where(self, row: int) -> str:
+        """Return "log.csv, line 7" for a row's index."""
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def find(self, *names: str) -> str | None:
+        """Return the column for the first of `names` that the table has, however it is spelt."""
+        for name in names:
+            found = [column for column in self.columns if name_key(column) == name_key(name)]
+            if len(found) > 1 and name not in found:
+                raise ValueError(
+                    f"{self.path} has both {found[0]!r} and {found[1]!r}. Rename or remove one."
+                )
+            if found:
+                return name if name in found else found[0]
+        return None
+
+    def require(self, *names: str, fix: str = "") -> str:
+        """Like `find`, but refuse a table that has none of `names`. `fix` ends the message."""
+        column = self.find(*names)
+        if column is None:
+            listed = ", ".join(self.columns[:30]) + (", ..." if len(self.columns) > 30 else "")
+            raise ValueError(
+                f"{self.path} has no column {names[0]!r}.{suggestion(names[0], self.columns)} "
+                f"Its columns are: {listed:.600}. {fix}".strip()
+            )
+        return column
+
+    def numbers(self, column: str, *, missing: bool = False) -> np.ndarray:
+        """Return a column as finite floats (n,). With `missing`, an empty or NaN cell gives NaN."""
+        values = self._floats(column)
+        wrong = ~np.isfinite(values)
+        if missing and wrong.any():
+            wrong[wrong] = ~_cells(self.frame[column][wrong]).str.lower().isin(_MISSING).to_numpy()
+        if wrong.any():
+            example = f"-1234{self.decimal}5"
+            self._refuse(column, wrong, f"a finite number, such as {example}, with no other marks")
+        return values
+
+    def matrix(self, columns: Iterable[str], *, missing: bool = False) -> np.ndarray:
+        """Return `numbers` for several columns, as (n, k)."""
+        return np.array([self.numbers(column, missing=missing) for column in columns]).T
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of a column's filled cells are numbers: one typo does not make it text."""
+        return 2 * (~np.isnan(self._floats(column))).sum() > self.frame[column].notna().sum()
+
+    def flags(self, column: str) -> np.ndarray:
+        """Return a column of true and false, yes and no, or 1 and 0, as bool (n,)."""
+        values = self._floats(column, words=_FLAGS)
+        if (wrong := (values != 0) & (values != 1)).any():
+            self._refuse(column, wrong, "true, false, 1 or 0")
+        return values == 1
+
+    def codes(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's index (n,) among a column's distinct texts, and those texts.
+
+        The texts are in order of first appearance. An empty cell is refused.
+        """
+        codes, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
+        merged, texts = pd.factorize(_cells(pd.Series(np.asarray(distinct))))
+        codes, texts = merged[codes], np.asarray(texts, dtype=object)
+        if (texts == "").any():
+            self._refuse(column, (texts == "")[codes], "a value")
+        return codes, texts
+
+    def text(self, column: str) -> np.ndarray:
+        """Return a column as stripped strings (n,). For 007 to stay 007, use `read_table(text=)`."""
+        codes, texts = self.codes(column)
+        return texts[codes]
+
+    def _floats(self, column: str, words: dict[str, float] | None = None) -> np.ndarray:
+        cells = self.frame[column]
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy(dtype=float, na_value=np.nan)
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        texts = _cells(pd.Series(np.asarray(distinct, dtype=object)))
+        known = words or {"true": 1.0, "false": 0.0}
+        values = [
+            cell if isinstance(cell, float) else _number(text, self.decimal, known)
+            for cell, text in zip(distinct, texts, strict=True)
+        ]
+        return np.array(values, dtype=float)[codes]
+
+    def _refuse(self, column: str, wrong: np.ndarray, wanted: str) -> None:
+        row = int(wrong.argmax())
+        cell = _cells(self.frame[column].iloc[[row]]).iloc[0]
+        found = f"{cell[:40]!r}" if cell else "empty"
+        others = f" and in {wrong.sum() - 1:,} more row(s)" if wrong.sum() > 1 else ""
+        raise ValueError(
+            f"{self.where(row)}: {column} is {found}, but must be {wanted}. "
+            f"Correct it there{others}."
+        )
+
+
+def _cells(cells: pd.Series) -> pd.Series:
+    texts = [
+        "" if gap else str(cell).strip() for cell, gap in zip(cells, cells.isna(), strict=True)
+    ]
+    return pd.Series(texts, dtype=object)
+
+
+def _number(text: str, decimal: str, words: dict[str, float]) -> float:
+    text = text.replace("\N{MINUS SIGN}", "-").lower()
+    if text in words:
+        return words[text]
+    if "_" in text or (decimal == "," and "." in text):  # The point could mark thousands.
+        return np.nan
+    try:
+        return float(text.replace(decimal, "."))
+    except ValueError:
+        return np.nan

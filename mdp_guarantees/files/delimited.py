@@ -1,0 +1,212 @@
+"""CSV and its kin, as programs write them and as spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import re
+import warnings
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from mdp_guarantees.files.columns import Table, check_shape
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+_SAMPLE_ROWS = 100
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+#: The line on which a row starts, the line on which it ends, and its fields.
+Row = tuple[int, int, list[str]]
+
+
+def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Table:
+    """Find the separator, the header and the decimal mark, and parse the rest with pandas."""
+    if b"\0" in data:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    n_lines = data.count(b"\n") + (not data.endswith(b"\n"))
+    check_shape(path, n_lines - 1, 1)
+    separator, sample = _sample(path, data)
+    first, last, header = _header(path, sample)
+    check_shape(path, n_lines - last, len(header))
+    body = io.BytesIO(data)
+    for _ in range(last):
+        body.readline()
+    start = body.tell()
+    decimal = _decimal(separator, data, start)
+    names = _names(path, first, header)
+
+    def parse(skip: list[int], used: range | None) -> pd.DataFrame:
+        body.seek(start)
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                _without(body, skip) if skip else body,
+                sep=separator,
+                decimal=decimal,
+                names=range(len(names)),
+                usecols=used,
+                dtype={i: "category" for i, name in enumerate(names) if is_text(name)},
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=[""],
+            )
+
+    # With no quotes, no row too long (pandas checks) and this many separators, none is short.
+    lines = np.arange(last + 1, n_lines + 1)
+    frame = None
+    expected = len(lines) * (len(names) - 1)
+    if data.find(b'"', start) < 0 and data.count(separator.encode(), start) == expected:
+        try:
+            frame = parse([], None)
+        except (pd.errors.ParserError, pd.errors.EmptyDataError):
+            frame = None
+    if frame is None or not isinstance(frame.index, pd.RangeIndex) or _has_gaps(frame):
+        lines, empty = _check_rows(path, data, separator, last, header)
+        frame = parse(empty, range(len(names))) if len(lines) else pd.DataFrame()
+    if len(frame) != len(lines):
+        raise ValueError(f"{path} has quotes that do not pair up. Save it again as CSV.")
+    if len(lines):
+        frame.columns = pd.Index(names)
+        blank = [n for n, cell in zip(names, header, strict=True) if not cell.strip()]
+        frame = frame.drop(columns=[name for name in blank if frame[name].isna().all()])
+    form = [f"text with {_SEPARATORS[separator]}"]
+    form += ["decimal commas"] if decimal == "," else []
+    form += [f"header on line {first}"] if first > 1 else []
+    return Table(path, frame, lines, ", ".join(form), decimal)
+
+
+def _rows(path: str, data: bytes, separator: str) -> Iterator[Row]:
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="\n")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    last = 0
+    try:
+        for fields in reader:
+            first, last = last + 1, reader.line_num
+            yield first, last, fields
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {last + 1}: {error}. Look there for a quote that is not closed."
+        ) from error
+
+
+def _sample(path: str, data: bytes) -> tuple[str, list[Row]]:
+    """Choose the separator that splits the most of the first rows into equally many fields."""
+    best: tuple[int, str, list[Row]] | None = None
+    for separator in _SEPARATORS:
+        filled = (row for row in _rows(path, data, separator) if "".join(row[2]).strip())
+        try:
+            rows = list(itertools.islice(filled, _SAMPLE_ROWS))
+        except UnicodeError:
+            raise
+        except ValueError:
+            if separator == "," and best is None:
+                raise
+            continue
+        widths = Counter(len(fields) for _, _, fields in rows if len(fields) > 1)
+        score = max(widths.values(), default=0)
+        if 2 * widths.total() <= len(rows):
+            score = 0
+        if (score and (best is None or score > best[0])) or (best is None and separator == ","):
+            best = score, separator, rows
+    assert best is not None
+    if not best[2]:
+        raise ValueError(f"{path} is empty. Give a table with a header and at least one row.")
+    return best[1:]
+
+
+def _header(path: str, sample: list[Row]) -> Row:
+    """Return the first row that names every column in use, passing over titles and comments."""
+    plain = [row for row in sample if not row[2][0].startswith("#")] or sample
+    uses = Counter(i for _, _, fields in plain for i, cell in enumerate(fields) if cell.strip())
+    used = {column for column, count in uses.items() if 2 * count > len(plain)}
+
+    def named(row: Row) -> set[int]:
+        return used & {i for i, cell in enumerate(row[2]) if cell.strip()}
+
+    # pandas leaves the name of its index, the first column, empty.
+    header = next((r for r in plain if named(r) >= used - {0} or _is_data(r[2])), plain[0])
+    if not _is_data(header[2]):
+        return header
+    above = sample.index(header) - 1
+    if above >= 0 and 2 * len(named(sample[above])) > len(used):
+        first, last, fields = sample[above]
+        return first, last, [fields[0].lstrip("# "), *fields[1:]]
+    raise ValueError(
+        f"{path}, line {header[0]}: there are numbers where the header should be. Add a first "
+        "line that names the columns."
+    )
+
+
+def _is_data(fields: list[str]) -> bool:
+    cells = [cell.strip() for cell in fields if cell.strip()]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    counting = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
+    return 2 * len(numbers) > len(cells) and not counting
+
+
+def _names(path: str, line: int, header: list[str]) -> list[str]:
+    names = [cell.strip() or f"unnamed_{i + 1}" for i, cell in enumerate(header)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{path}, line {line}: {count} columns are named {name!r}. Rename them.")
+    return names
+
+
+def _decimal(separator: str, data: bytes, start: int) -> str:
+    """Return "," if the numbers have decimal commas. A lone 1,234 among tabs stays unread."""
+    comma = -1 if separator == "," else data.find(b",", start)
+    if comma < 0:
+        return "."
+    begin = max(start, data.rfind(b"\n", 0, comma))
+    text = data[begin : comma + 2**16].decode(errors="replace")
+    cells = [cell.strip(' "') for cell in re.split(f"[\n{separator}]", text)]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    sure = [cell for cell in numbers if not _COULD_BE_THOUSANDS.fullmatch(cell)]
+    commas, points = (sum(mark in cell for cell in sure) for mark in ",.")
+    if commas == points == 0 and separator == ";":
+        return "," if any("," in cell for cell in numbers) else "."
+    return "," if commas > points else "."
+
+
+def _has_gaps(frame: pd.DataFrame) -> bool:
+    """Whether a row could be empty: no column is filled with numbers all the way down."""
+    return not any(cells.dtype.kind in "biuf" and cells.notna().all() for _, cells in frame.items())
+
+
+def _check_rows(
+    path: str, data: bytes, separator: str, after: int, header: list[str]
+) -> tuple[np.ndarray, list[int]]:
+    """Refuse a ragged row. Return each filled row's line, and the empty lines' places from 0."""
+    width = len(header)
+    least = max(i + 1 for i, cell in enumerate(header) if cell.strip())
+    lines, empty = array("q"), []
+    for first, last, fields in _rows(path, data, separator):
+        if first <= after:
+            continue
+        if not (fields and (fields[0].strip() or "".join(fields).strip())):
+            empty += range(first - after - 1, last - after)
+            continue
+        if len(fields) != width and (len(fields) < least or "".join(fields[least:]).strip()):
+            raise ValueError(
+                f"{path}, line {first}: the row has {len(fields)} field(s), but the header has "
+                f"{width}. Correct or remove it; a field that holds {separator!r} needs quotes."
+            )
+        lines.append(first)
+    return np.array(lines, dtype=np.int64), empty
+
+
+def _without(body: io.BytesIO, skip: list[int]) -> io.BytesIO:
+    kept, at = io.BytesIO(), 0
+    for place in skip:
+        kept.writelines(itertools.islice(body, place - at))
+        body.readline()
+        at = place + 1
+    kept.write(body.read())
+    kept.seek(0)
+    return kept

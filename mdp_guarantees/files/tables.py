@@ -1,0 +1,67 @@
+"""The one table reader and writer: CSV and TSV, JSON Lines (all also gzipped) and Parquet."""
+
+import os
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+from mdp_guarantees.files.columns import Table, name_key, plain_name
+from mdp_guarantees.files.delimited import read_delimited
+from mdp_guarantees.files.nested import read_json_lines, read_parquet
+from mdp_guarantees.files.output import PathLike, write_text
+from mdp_guarantees.files.unpacking import read_bytes
+
+__all__ = ["Table", "plain_name", "read_table", "write_table"]
+
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*\{)")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def read_table(path: PathLike, *, text: Iterable[str] | bool = ()) -> Table:
+    """Read a table with a header and at least one row. Its content tells its format.
+
+    Args:
+        text: The columns to keep as they are written, so that 007 is not 7; True for all. A
+            name that the table lacks is passed over, so synonyms may be listed.
+    """
+    name = os.fspath(path)
+    data = read_bytes(name)
+    keys = set() if isinstance(text, bool) else {name_key(column) for column in text}
+    try:
+        if data.startswith(b"PAR1") and b"\0" in data:
+            table = read_parquet(name, data)
+        elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise ValueError(f"{name} is a workbook or a zip file. Save the table as CSV in UTF-8.")
+        elif _JSON.match(data):
+            table = read_json_lines(name, data)
+        else:
+            table = read_delimited(name, data, lambda c: text is True or name_key(c) in keys)
+    except UnicodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
+    except pd.errors.ParserError as error:
+        raise ValueError(
+            f"{name} is not a well-formed table ({str(error).strip()}). Look for a quote that "
+            "is not closed."
+        ) from error
+    if table.frame.empty:
+        raise ValueError(f"{name} has no rows of data. Give a header and at least one row.")
+    return table
+
+
+def write_table(path: PathLike, frame: pd.DataFrame) -> None:
+    """Write a CSV file atomically, without the index."""
+    write_text(path, table_text(frame))
+
+
+def table_text(frame: pd.DataFrame) -> str:
+    """Return CSV in which text that a spreadsheet would run as a formula starts with a quote."""
+    safe = frame.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.map(_inert))
+    return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+
+
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell

@@ -1,0 +1,53 @@
+"""Users' data files as bytes, within a limit that holds for what they unpack to."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+MAX_BYTES = 2 * 2**30
+_CHUNK = 2**22
+# Real tables shrink to a third or a tenth. What shrinks more is measured before it is kept.
+_USUAL_RATIO = 30
+
+
+def check_bytes(path: str, size: int) -> None:
+    """Refuse data that takes more than the limit once unpacked."""
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{path} holds more than the limit of {MAX_BYTES / 2**30:g} GiB once unpacked. Keep "
+            "fewer rows or columns: a few thousand episodes are enough for a band."
+        )
+
+
+def read_bytes(path: str) -> bytes:
+    """Return what a file holds, unpacked if it is gzipped."""
+    try:
+        check_bytes(path, Path(path).stat().st_size)
+        with Path(path).open("rb") as file:
+            if file.peek(2)[:2] != b"\x1f\x8b":
+                data = file.read(MAX_BYTES + 1) if not file.seekable() else file.read()
+                check_bytes(path, len(data))
+                return data
+            size = file.seek(-4, 2)
+            stated = int.from_bytes(file.read(), "little")  # Modulo 4 GiB, so only a first check.
+            if stated < 1032 * size:  # More than deflate can give means that the file is cut off.
+                check_bytes(path, stated)
+            file.seek(0)
+            with gzip.open(file) as unpacked:
+                return _unpack(path, unpacked, _USUAL_RATIO * size)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is a damaged gzip file: {error}. Copy it again.") from error
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _unpack(path: str, file: gzip.GzipFile, usual: int) -> bytes:
+    chunks = []
+    while chunk := file.read(_CHUNK):
+        check_bytes(path, file.tell())
+        if file.tell() <= usual:
+            chunks.append(chunk)
+    if file.tell() <= usual:
+        return b"".join(chunks)
+    file.seek(0)
+    return file.read()
