@@ -136,7 +136,7 @@ class Table:
         return codes, texts
 
     def text(self, column: str) -> np.ndarray:
-        """Return a column as stripped strings (n,). For 007 to stay 007, use `read_table(text=)`."""
+        """Return a column as stripped strings (n,). To keep 007, use `read_table(text=)`."""
         codes, texts = self.codes(column)
         return texts[codes]
 

@@ -33,6 +33,7 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
     check_shape(path, n_lines - 1, 1)
     separator, sample = _sample(path, data)
     first, last, header = _header(path, sample)
+    header = header[: max((i for i, cell in enumerate(header) if cell.strip()), default=0) + 1]
     check_shape(path, n_lines - last, len(header))
     body = io.BytesIO(data)
     for _ in range(last):
@@ -50,7 +51,8 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
                 decimal=decimal,
                 names=range(len(names)),
                 usecols=used,
-                dtype={i: "category" for i, name in enumerate(names) if is_text(name)},
+                index_col=None if used is None else False,
+                dtype={i: object for i, name in enumerate(names) if is_text(name)},
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
@@ -67,7 +69,7 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
         except (pd.errors.ParserError, pd.errors.EmptyDataError):
             frame = None
     if frame is None or not isinstance(frame.index, pd.RangeIndex) or _has_gaps(frame):
-        lines, empty = _check_rows(path, data, separator, last, header)
+        lines, empty = _check_rows(path, data, separator, last, len(header))
         frame = parse(empty, range(len(names))) if len(lines) else pd.DataFrame()
     if len(frame) != len(lines):
         raise ValueError(f"{path} has quotes that do not pair up. Save it again as CSV.")
@@ -180,11 +182,9 @@ def _has_gaps(frame: pd.DataFrame) -> bool:
 
 
 def _check_rows(
-    path: str, data: bytes, separator: str, after: int, header: list[str]
+    path: str, data: bytes, separator: str, after: int, width: int
 ) -> tuple[np.ndarray, list[int]]:
     """Refuse a ragged row. Return each filled row's line, and the empty lines' places from 0."""
-    width = len(header)
-    least = max(i + 1 for i, cell in enumerate(header) if cell.strip())
     lines, empty = array("q"), []
     for first, last, fields in _rows(path, data, separator):
         if first <= after:
@@ -192,7 +192,7 @@ def _check_rows(
         if not (fields and (fields[0].strip() or "".join(fields).strip())):
             empty += range(first - after - 1, last - after)
             continue
-        if len(fields) != width and (len(fields) < least or "".join(fields[least:]).strip()):
+        if len(fields) != width and (len(fields) < width or "".join(fields[width:]).strip()):
             raise ValueError(
                 f"{path}, line {first}: the row has {len(fields)} field(s), but the header has "
                 f"{width}. Correct or remove it; a field that holds {separator!r} needs quotes."
