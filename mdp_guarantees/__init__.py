@@ -22,6 +22,7 @@ _HOMES = {
     "load": "operations.loading",
     "evaluate": "evaluation.coverage",
     "Coverage": "evaluation.coverage",
+    "evaluate_arrays": "evaluation.coverage",
     "plot_fan": "report.fans",
 }
 

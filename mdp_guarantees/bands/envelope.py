@@ -1,11 +1,13 @@
 """The form that every method's band takes, its score, and the one definition of inside."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 Side = Literal["both", "lower", "upper"]
+#: Known limits of the behaviour, lower and upper, each of shape (horizon,).
+Bounds = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,44 @@ class Envelope:
         """Return the least beta that holds each value, shape (n_starts, horizon)."""
         below = (self.lower - behaviors) / self.lower_scale
         return np.maximum(below, (behaviors - self.upper) / self.upper_scale, out=below)
+
+    def widen(self, margins: np.ndarray, bounds: Bounds | None = None) -> "Band":
+        """Return the band at beta = `margins`, which broadcast to (n_starts, horizon).
+
+        Edges are rounded outward, so a value whose score is at most beta is always inside.
+        """
+        lower = -_move_up(-self.lower, margins * self.lower_scale)
+        upper = _move_up(self.upper, margins * self.upper_scale)
+        # A negative beta can empty the band; one point in its place only adds coverage.
+        lower, upper = np.broadcast_arrays(np.minimum(lower, upper), upper)
+        median = np.broadcast_to(self.median, lower.shape)
+        if bounds is None:
+            return Band(lower + 0.0, upper + 0.0, median + 0.0)
+        return Band(*(np.clip(edge, *bounds) + 0.0 for edge in (lower, upper, median)))
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """Limits on the behaviour after each step, each of shape (n_starts, horizon).
+
+    A side that is not bounded is infinite. `median` is an estimate with no guarantee.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    median: np.ndarray
+
+    def contains(self, behaviors: np.ndarray) -> np.ndarray:
+        """Say for each episode and step whether the value is inside. An edge is inside."""
+        return is_inside(self.lower, behaviors, self.upper)
+
+
+def is_inside(lower: Any, value: Any, upper: Any) -> Any:
+    """The one definition of inside, for numbers or arrays. NaN is outside."""
+    return (lower <= value) & (value <= upper)
+
+
+def _move_up(edge: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Add `distance`, and more than the rounding of the few operations that a score takes."""
+    finite = np.where(np.isfinite(edge), np.abs(edge), 0)
+    return edge + distance + (distance != 0) * 8 * np.finfo(float).eps * (finite + np.abs(distance))

@@ -73,9 +73,8 @@ class Rollouts:
             bound = self.policy.bind(env)
 
             def begin(episode_id: int) -> Actor:
-                rng = np.random.default_rng([episode_id, 1])
-                reseed(rng)
-                return bound(rng)
+                reseed(np.random.default_rng([episode_id, 2]))
+                return bound(np.random.default_rng([episode_id, 1]))
 
             played = [
                 self._persist(env, begin, first + offset, int(episode_id), replays)

@@ -1,0 +1,128 @@
+"""The parts of a model, and how they make bands."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.bands.envelope import Band, Bounds
+from mdp_guarantees.bands.groups import GIVEN, Grouping, Strata, group_index
+from mdp_guarantees.bands.methods.calibration import Calibration
+from mdp_guarantees.bands.shapes import Shape, in_chunks, step_scores
+from mdp_guarantees.bands.spec import BandSpec
+from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.errors import TooFewError
+
+#: Every model is also calibrated at these, for the 50, 80, 90 and 99% bands of a fan.
+FAN_DELTAS = (0.5, 0.2, 0.1, 0.01)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Calibrated:
+    """A shape and its calibrations, for the rest of this package; users see a `Model`.
+
+    Attributes:
+        levels: For each delta, its calibration, or the calibration episodes that it would need.
+        behavior: None for a fit on plain arrays.
+    """
+
+    spec: BandSpec
+    shape: Shape
+    levels: Mapping[float, Calibration | int]
+    bounds: Bounds
+    grouping: Grouping | None
+    strata: Strata
+    behavior: Behavior | None
+    card: Card
+
+    @property
+    def horizon(self) -> int:
+        return self.shape.size[1]
+
+    def level(self, delta: float) -> Calibration:
+        """Return the calibration at one of the model's deltas."""
+        if delta not in self.levels:
+            raise ValueError(
+                f"delta={delta!r} is not one that this model was calibrated at: "
+                f"{', '.join(f'{known:g}' for known in self.levels)}. Fit it with that delta."
+            )
+        level = self.levels[delta]
+        if isinstance(level, int):
+            raise TooFewError(
+                f"delta={delta:g} needs {level} calibration episodes; this model had "
+                f"{self.card.n_calibration}. Fit it on more.",
+                level,
+            )
+        return level
+
+    def group_index(self, starts: np.ndarray, groups: Any = None) -> np.ndarray:
+        """Return the row of `Calibration.margins` for each row of features."""
+        if groups is not None and (self.grouping is None or self.grouping.rule != GIVEN):
+            raise ValueError(
+                "groups= is only for a model that was fitted with labels. Leave it out."
+            )
+        if self.grouping is None:
+            return np.zeros(len(starts), dtype=int)
+        return group_index(
+            self.grouping.labels(starts, self.card.encoder, groups), self.strata.names
+        )
+
+    def behaviors(self, episodes: Episodes) -> np.ndarray:
+        """Return the model's behaviour on episodes, over the model's horizon."""
+        if self.behavior is None:
+            raise ValueError(
+                "This model was fitted on plain arrays, so it does not know which behavior to "
+                "compute from episodes. Use evaluate_arrays, or fit it with fit."
+            )
+        episodes = episodes.shorten(self.horizon)
+        if self.card.source is not None:
+            source = replace(episodes.source, encoder=self.card.source.encoder)
+            episodes = replace(
+                episodes, observations=self.card.observations(episodes), source=source
+            )
+        return self.behavior(episodes)
+
+    def step_scores(self, starts: np.ndarray, behaviors: np.ndarray) -> np.ndarray:
+        """Return scores (n, horizon), whose row maxima compare with `Calibration.scores`."""
+        delta = self.spec.shape_delta(self.horizon)
+        scores = step_scores(self.shape, starts, behaviors, [delta], 1)[delta]
+        return scores / self.level(self.spec.delta).scale
+
+    def fan(self, starts: np.ndarray, groups: Any = None) -> dict[float, Band]:
+        """Return the band at every delta that could be calibrated, innermost first.
+
+        They nest because each is widened to hold the one inside it. Clipping the inner one
+        would void its guarantee.
+        """
+        deltas = sorted((d for d, v in self.levels.items() if not isinstance(v, int)), reverse=True)
+        bands = predict_together([(self, delta) for delta in deltas], starts, groups, 1)
+        for index in range(1, len(bands)):
+            inner, outer = bands[index - 1], bands[index]
+            lower, upper = (
+                np.minimum(inner.lower, outer.lower),
+                np.maximum(inner.upper, outer.upper),
+            )
+            bands[index] = Band(lower, upper, outer.median)
+        return dict(zip(deltas, bands, strict=True))
+
+
+def predict_together(
+    requests: Sequence[tuple[Calibrated, float]], starts: np.ndarray, groups: Any, n_jobs: int
+) -> list[Band]:
+    """Return the band of each (model, delta), reading each shared forest once."""
+    bands: dict[int, Band] = {}
+    for shape in {id(model.shape): model.shape for model, _ in requests}.values():
+        own = {i: request for i, request in enumerate(requests) if request[0].shape is shape}
+        margins = {i: model.level(delta).margins for i, (model, delta) in own.items()}
+        index = {i: model.group_index(starts, groups) for i, (model, _) in own.items()}
+        deltas = [replace(m.spec, delta=delta).shape_delta(m.horizon) for m, delta in own.values()]
+        bands |= {i: Band(*np.empty((3, len(starts), shape.size[1]))) for i in own}
+        for rows, envelopes in in_chunks(shape, starts, deltas, n_jobs):
+            for (i, (model, _)), envelope in zip(own.items(), envelopes, strict=True):
+                part = envelope.widen(margins[i][index[i][rows]], model.bounds)
+                for name, values in vars(part).items():
+                    getattr(bands[i], name)[rows] = values
+    return [bands[i] for i in range(len(requests))]

@@ -1,0 +1,121 @@
+"""Groups of starts, within each of which a band is calibrated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.episodes.features import Encoder
+from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.files.references import as_function, name_of
+
+SCENARIO, GIVEN = "the scenario's", "given labels"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How a start gets its label.
+
+    Attributes:
+        rule: `SCENARIO`, `GIVEN`, or the name of a user's function of one row of features.
+    """
+
+    rule: str
+    function: Callable[[np.ndarray], Any] | None = None
+
+    @classmethod
+    def parse(cls, groups: Any) -> "Grouping | None":
+        """Read the `groups` argument: None, True, a function or its name, or labels."""
+        if groups is None or groups is False:
+            return None
+        if groups is True:
+            return cls(SCENARIO)
+        if callable(groups) or isinstance(groups, str):
+            function = as_function("groups", groups)
+            return cls(name_of(function), function)
+        return cls(GIVEN)
+
+    def labels(self, starts: np.ndarray, encoder: Encoder | None, given: Any = None) -> np.ndarray:
+        """Return each start's label as text, shape (n,)."""
+        if self.rule == SCENARIO:
+            labels = encoder.groups(starts) if encoder else None
+            if labels is None:
+                raise ValueError(
+                    "These starts have no built-in groups. Give groups= a function of one start's "
+                    "features (--groups file.py:name), or a label for each episode."
+                )
+        elif self.rule == GIVEN:
+            if given is None:
+                raise ValueError(
+                    "This band was calibrated within groups: pass their labels as groups=."
+                )
+            labels = given
+        elif self.function is None:
+            raise ValueError(
+                f"This needs the groups function {self.rule!r}, which files record by name only. "
+                "Give it again: load(path, groups=...) or --groups."
+            )
+        else:
+            labels = [self.function(start) for start in starts]
+        if np.shape(labels) != (len(starts),):
+            raise ValueError(
+                f"groups must give one label for each of the {len(starts)} starts; got shape "
+                f"{np.shape(labels)}."
+            )
+        return np.array([_text(label) for label in labels], dtype=str)
+
+
+def _text(label: Any) -> str:
+    """Spell 1 and 1.0 alike."""
+    whole = isinstance(label, float | np.floating) and float(label).is_integer()
+    return str(int(label) if whole else label)
+
+
+def group_index(labels: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Return each label's place in the sorted `names`; a group not among them is refused."""
+    unseen = labels[~np.isin(labels, names)]
+    if len(unseen):
+        raise ValueError(
+            f"The group {str(unseen[0])!r} had no calibration episode, so no band holds for it. "
+            f"The groups are: {', '.join(names[:20])}. Refit with its episodes, or merge groups."
+        )
+    return np.searchsorted(names, labels)
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The groups of the calibration episodes; without groups, one whose name is empty.
+
+    Attributes:
+        names: The sorted labels, shape (n_groups,).
+        index: Each episode's place in `names`, shape (n_episodes,).
+    """
+
+    names: np.ndarray
+    index: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray | None, n_episodes: int) -> "Strata":
+        """Index the labels, if there are any."""
+        if labels is None:
+            return cls(np.array([""]), np.zeros(n_episodes, dtype=np.int64))
+        return cls(*np.unique(labels, return_inverse=True))
+
+    def thresholds(self, scores: np.ndarray, threshold: Callable[..., np.ndarray]) -> np.ndarray:
+        """Apply `threshold(scores, what=)` within each group, to the last len(scores) episodes."""
+        index = self.index[len(self.index) - len(scores) :]
+        counts = np.bincount(index, minlength=len(self.names))
+        results = {}
+        for group in np.argsort(counts, kind="stable"):
+            what = f"scored calibration episodes in the group {str(self.names[group])!r}"
+            try:
+                results[group] = threshold(scores[index == group], what=what)
+            except TooFewError as error:
+                total = int(np.ceil(len(self.index) * error.needed / max(counts[group], 1)))
+                raise TooFewError(
+                    f"{error} That takes about {total:,} calibration episodes in all, or fewer "
+                    "groups.",
+                    total,
+                ) from None
+        return np.array([results[group] for group in range(len(self.names))])
