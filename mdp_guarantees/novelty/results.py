@@ -34,7 +34,8 @@ class AlarmThreshold:
         alien_fraction: The share of aliens in the mixture that was given or estimated.
         fraction_estimator: The method that estimated it, or None if it was given.
         target_recall: The share of aliens that the threshold aims to catch, if any.
-        certified_recall: The share that it is certified to catch; 0 if nothing is certified.
+        target_false_alarm_rate: The false-alarm rate that it aims to stay under, if any.
+        certified_recall: The share of aliens it is certified to catch; 0 if nothing is certified.
         certified_false_alarm_rate: The bound on false alarms; 1 if nothing is certified.
         why_uncertified: Why no recall is certified, or None if some is.
     """
@@ -47,6 +48,7 @@ class AlarmThreshold:
     alien_fraction: float | None = None
     fraction_estimator: str | None = None
     target_recall: float | None = None
+    target_false_alarm_rate: float | None = None
     certified_recall: float = 0.0
     certified_false_alarm_rate: float = 1.0
     why_uncertified: str | None = None
@@ -69,7 +71,7 @@ class AlarmThreshold:
 
     def _aim(self) -> str:
         if self.target_recall is None:
-            return f"false alarms on at most {percent(self.certified_false_alarm_rate)} of rows"
+            return f"false alarms on at most {percent(self.target_false_alarm_rate or 0)} of rows"
         source = f"estimated by {self.fraction_estimator}" if self.fraction_estimator else "given"
         return (
             f"catching {percent(self.target_recall)} of aliens, with an alien fraction of "
@@ -85,12 +87,13 @@ class AlarmThreshold:
         if self.certified_recall:
             floored = math.floor(1000 * self.certified_recall) / 1000
             return (
-                f"at least {percent(floored)} of aliens are caught, {over}, if that fraction is "
-                "not too low. False alarms are not bounded."
+                f"at least {percent(floored)} of aliens are caught, {over}. This assumes that "
+                "the fraction is right, or is too high while aliens score above known rows. "
+                "False alarms are not bounded."
             )
         if self.certified_false_alarm_rate < 1:
             return (
                 f"at most {percent(self.certified_false_alarm_rate)} of known rows raise an "
                 f"alarm, {over}. Recall is not certified: {self.why_uncertified}"
             )
-        return f"nothing. Recall is not certified: {self.why_uncertified}"
+        return f"nothing. The result is not certified: {self.why_uncertified}"

@@ -45,6 +45,7 @@ def false_alarm_threshold(
         false_alarm_rate=float(np.mean(clean > threshold)),
         n_clean=len(clean),
         confidence=confidence,
+        target_false_alarm_rate=rate,
         certified_false_alarm_rate=rate,
         why_uncertified="that takes a mixture that holds aliens.",
     )

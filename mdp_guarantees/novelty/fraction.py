@@ -1,0 +1,70 @@
+"""One entry to the five estimators of the alien fraction."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp_guarantees.errors import TooFewError, check_choice, check_count
+from mdp_guarantees.novelty import classifiers, patrasen
+from mdp_guarantees.novelty.inputs import Seed, check_rows, check_scores, make_rng
+from mdp_guarantees.novelty.results import FractionEstimate
+
+METHODS = ("bt_patrasen", "c_patrasen", "c_roc", "roc", "spy")
+FEWEST_ROWS = 20
+MOST_ROWS = 20_000
+
+
+def estimate_alien_fraction(
+    clean: ArrayLike,
+    mixture: ArrayLike,
+    *,
+    method: str = "bt_patrasen",
+    n_trees: int = 200,
+    random_state: Seed = None,
+) -> FractionEstimate:
+    """Estimate the share of the mixture that is of no known kind (Liu et al. 2022).
+
+    Only a lower bound on that share can be learnt from data: aliens that look just like known
+    rows leave no trace. The guarantee on recall needs an upper bound, so a threshold that is
+    given this result says that it is not certified.
+
+    Args:
+        clean: Out-of-sample scores of shape (n,), or rows of shape (n, n_features).
+        mixture: Likewise. Past 20,000 rows of either, a random 20,000 are used.
+        method: "bt_patrasen" works on scores, and given rows it takes a random forest's votes as
+            scores. "c_patrasen", "c_roc" and "spy" train forests, and "roc" a kernel logistic
+            regression; they treat scores as rows with one feature.
+        n_trees: The size of each forest.
+    """
+    check_choice("method", method, METHODS)
+    n_trees = check_count("n_trees", n_trees, least=50, most=10_000)
+    rng = make_rng(random_state)
+    given_scores = np.ndim(clean) == 1
+    if given_scores:
+        clean = check_scores("clean", clean)[:, None]
+        mixture = check_scores("mixture", mixture)[:, None]
+    else:
+        clean = check_rows("clean", clean)
+        mixture = check_rows("mixture", mixture, clean.shape[1])
+    if min(len(clean), len(mixture)) < FEWEST_ROWS:
+        raise TooFewError(
+            f"{method} needs at least {FEWEST_ROWS} clean and {FEWEST_ROWS} mixture rows; got "
+            f"{len(clean)} and {len(mixture)}. Collect more, or give the alien fraction.",
+            FEWEST_ROWS,
+        )
+    clean, mixture = (rows[rng.permutation(len(rows))[:MOST_ROWS]] for rows in (clean, mixture))
+
+    if method == "roc":
+        value = classifiers.kernel_estimate(clean, mixture, rng)
+    elif method == "spy":
+        value = classifiers.spy_estimate(clean, mixture, n_trees, rng)
+    elif method == "bt_patrasen" and given_scores:
+        value = patrasen.bootstrap_estimate(clean[:, 0], mixture[:, 0], rng)
+    else:
+        clean_votes, mixture_votes = classifiers.mixture_probabilities(clean, mixture, n_trees, rng)
+        if method == "bt_patrasen":
+            value = patrasen.bootstrap_estimate(clean_votes, mixture_votes, rng)
+        elif method == "c_patrasen":
+            value = patrasen.elbow_estimate(1 - clean_votes, 1 - mixture_votes)
+        else:
+            value = classifiers.roc_estimate(clean_votes, mixture_votes)
+    return FractionEstimate(value=value, method=method)
