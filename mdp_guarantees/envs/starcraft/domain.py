@@ -1,0 +1,155 @@
+"""What the harness knows about the battle: features, labels, groups, limits and fast rollouts.
+
+Modules that compile code are imported where they are used, so reading a file stays quick.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.envs.domain import BuiltInPolicy, Domain, Trajectories
+from mdp_guarantees.envs.starcraft.arena import BLUE_X, MAX_ARMY, RED_X, formation
+from mdp_guarantees.envs.starcraft.settings import BattleSettings
+from mdp_guarantees.envs.starcraft.units import BLUE_COLUMNS, HEALTH, RED_COLUMNS
+from mdp_guarantees.files.settings import build_settings
+
+_NAMES = ("blue_units", "red_units", "blue_health", "red_health", "health_lead", "distance")
+_ARMIES = re.compile(r"\s*(\d{1,9})\s*(?:vs?\.?|,)\s*(\d{1,9})\s*", re.IGNORECASE)
+
+
+class BattleDomain(Domain):
+    """Features are each army's size and health, Blue's lead, and the distance between them."""
+
+    kind = "starcraft"
+    dtype = np.float32
+
+    def __init__(self, settings: BattleSettings) -> None:
+        self.battle = settings
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.battle)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "BattleDomain":
+        return cls(build_settings(BattleSettings, settings, "The StarCraft env"))
+
+    @property
+    def observation_names(self) -> list[str]:
+        return list(_NAMES)
+
+    def record(self, observation: Any) -> np.ndarray:
+        """Summarise the tables of an observation, however many rows they have."""
+        from mdp_guarantees.envs.starcraft.summary import summarize
+
+        return summarize(*_tables(observation))[0]
+
+    def label(self, recorded: np.ndarray) -> str:
+        return f"{recorded[0]:g}v{recorded[1]:g}"
+
+    def parse_start(self, text: str) -> np.ndarray:
+        found = _ARMIES.fullmatch(text)
+        if not found or not all(1 <= int(size) <= MAX_ARMY for size in found.groups()):
+            raise ValueError(
+                f"The start {text!r} must be Blue's and Red's numbers of units, each from 1 to "
+                f"{MAX_ARMY}, as in 12v8."
+            )
+        observation = {}
+        for side, size, unit, x in zip(
+            ("blue", "red"), found.groups(), self.battle.unit_types, (BLUE_X, RED_X), strict=True
+        ):
+            table = observation[side] = np.zeros((int(size), BLUE_COLUMNS))
+            table[:, :HEALTH], table[:, HEALTH] = formation(int(size), unit, x), unit.health
+        return self.record(observation | {"red": observation["red"][:, :RED_COLUMNS]})
+
+    def groups(self, starts: np.ndarray) -> np.ndarray | None:
+        """Group by Blue's lead in units, cut into up to five about equally likely parts."""
+        blue, red = (np.arange(low, high + 1) for low, high in (self.battle.blue, self.battle.red))
+        leads = np.subtract.outer(blue, red)
+        tops = np.unique(np.quantile(leads, [0.2, 0.4, 0.6, 0.8], method="lower"))
+        tops = tops[tops < leads.max()]
+        if len(tops) == 0:
+            return None
+        spans = [
+            f"{a}" if a == b else f"{a} to {b}" for a, b in zip(tops + 1, tops[1:], strict=False)
+        ]
+        spans = [f"{tops[0]} or less", *spans, f"{tops[-1] + 1} or more"]
+        names = np.array([f"Blue's lead {span}" for span in spans])
+        return names[np.searchsorted(tops, starts[:, 0] - starts[:, 1])]
+
+    def bounds(self, behavior: str, horizon: int) -> tuple[np.ndarray, np.ndarray] | None:
+        battle, steps = self.battle, np.arange(1, horizon + 1)
+        blue_type, red_type = battle.unit_types
+        blue = battle.blue_slots
+        red = np.where(steps > battle.reinforcement_step, battle.red_slots, battle.red[1])
+        # The factor allows for rounding in sums.
+        worst = -battle.loss_penalty * blue * (1 + 1e-9)
+        best = (battle.kill_reward * red + battle.win_reward) * (1 + 1e-9)
+        limits: dict[str, tuple[Any, Any]] = {
+            "reward": (worst, best),
+            "cumulative_reward": (worst, best),
+            "future_reward": (worst, best[-1]),
+            "obs:blue_units": (0, blue),
+            "obs:red_units": (0, red),
+            "obs:blue_health": (0, blue * blue_type.health),
+            "obs:red_health": (0, red * red_type.health),
+            "info:reinforcements": (0, red - battle.red[1]),
+            "info:won": (0, 1),
+        }
+        if behavior not in limits:
+            return None
+        lower, upper = limits[behavior]
+        return np.full(horizon, lower, dtype=float), np.full(horizon, upper, dtype=float)
+
+    @property
+    def events(self) -> dict[int, str]:
+        if self.battle.reinforcements[1] == 0:
+            return {}
+        return {self.battle.reinforcement_step: "reinforcements"}
+
+    @property
+    def note(self) -> str:
+        if self.battle.engine == "game":
+            return ""
+        return "These battles come from the built-in simulator, not from StarCraft II itself."
+
+    def mismatch(self, other: Domain) -> str:
+        if not isinstance(other, BattleDomain) or other.battle.engine == self.battle.engine:
+            return ""
+        wanted = "starcraft" if other.battle.engine == "game" else "starcraft-sim"
+        return f"The simulator only approximates the real game: fit again with --env {wanted}."
+
+    @property
+    def policy_names(self) -> tuple[str, ...]:
+        return ("attack-move", "focus-fire", "nearest")
+
+    def policy(self, name: str) -> BuiltInPolicy:
+        from mdp_guarantees.envs.starcraft.policies import POLICIES
+
+        act, (blue, red) = POLICIES[name], self.battle.unit_types
+        reach = blue.reach(red)
+        return lambda seen, _: act(seen["blue"][None], seen["red"][None], reach)[0]
+
+    def can_simulate(self, policy: str) -> bool:
+        return self.battle.engine == "simulator" and policy in self.policy_names
+
+    def simulate(self, policy: str, seeds: np.ndarray, horizon: int) -> Trajectories:
+        from mdp_guarantees.envs.starcraft.batch import simulate
+
+        return simulate(self.battle, policy, seeds, horizon)
+
+
+def _tables(observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        blue, red = (np.array([observation[side]], np.float32) for side in ("blue", "red"))
+    except (LookupError, TypeError, ValueError):
+        blue = red = np.zeros(0)
+    shaped = (blue.shape[2:], red.shape[2:]) == ((BLUE_COLUMNS,), (RED_COLUMNS,))
+    if not (shaped and np.isfinite(blue.sum() + red.sum())):
+        raise ValueError(
+            f"The observation {observation!r:.80} must be a dict of finite tables, 'blue' with "
+            f"{BLUE_COLUMNS} columns and 'red' with {RED_COLUMNS}. A start can also be text: '12v8'."
+        )
+    return blue, red

@@ -1,0 +1,167 @@
+"""The battle as a Gymnasium env."""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mdp_guarantees.envs.starcraft import rules
+from mdp_guarantees.envs.starcraft.actions import FIRST_TARGET
+from mdp_guarantees.envs.starcraft.arena import SIZE
+from mdp_guarantees.envs.starcraft.domain import BattleDomain
+from mdp_guarantees.envs.starcraft.installation import DEFAULT_MAP, find_installation
+from mdp_guarantees.envs.starcraft.settings import BattleSettings
+from mdp_guarantees.envs.starcraft.simulator import Simulator
+from mdp_guarantees.envs.starcraft.units import BLUE_COLUMNS, JITTER, RED_COLUMNS
+from mdp_guarantees.errors import check_choice, check_count
+from mdp_guarantees.files.settings import known_keys
+
+Observation = dict[str, np.ndarray]
+
+_OPTIONS = (*(field.name for field in fields(BattleSettings)), "map_file", "timeout")
+
+
+class BattleEnv(gym.Env):
+    """Blue fights Red, and Red gets an unknown number of reinforcements after step 14.
+
+    ## Actions
+    One for each row of `blue`: 0 carries on, 1 stops, 2 to 5 move north, south, east or west,
+    6 attack-moves to where the nearest enemy is, and 7 + j attacks row j of `red`. An action by
+    a dead unit, or against one, is taken as 0.
+
+    ## Observations
+    `blue`: a row per unit of x, y, health, weapon cooldown in loops, and 1 if it has an order.
+    `red`: x, y and health. Rows of dead or absent units are zeros; reinforcements take the rows
+    after Red's army. `countdown`: the steps left before the reinforcements set out.
+
+    ## Start
+    Uniformly drawn armies, or `reset(options={"start": "12v8"})`. The option `reinforcements`
+    fixes their number.
+
+    ## Rewards
+    +1 for a Red unit destroyed, -1 for a Blue unit lost, and +5 for winning.
+
+    ## Ending
+    Blue loses with its last unit, and wins when Red has none and no more can come. The
+    registered envs truncate after 60 steps.
+
+    ## Arguments
+    `engine` ("game" or "simulator"), `render_mode`, and the options in envs/starcraft.toml.
+
+    ## Version history
+    v0: the first.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 3}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None, **options: Any) -> None:
+        if render_mode is not None:
+            check_choice("render_mode", render_mode, self.metadata["render_modes"])
+        self.render_mode = render_mode
+        options = known_keys(options, _OPTIONS, "The StarCraft env")
+        map_file = options.pop("map_file", DEFAULT_MAP)
+        if not isinstance(map_file, str | os.PathLike):
+            raise ValueError(f"map_file={map_file!r} must be the path of a .SC2Map file.")
+        timeout = check_count("timeout", options.pop("timeout", 120), most=86_400)
+        self.domain = BattleDomain.from_settings(options)
+        settings = self._settings = self.domain.battle
+
+        self._engine: rules.Engine
+        if settings.engine == "game":
+            installation = find_installation(map_file)
+            from mdp_guarantees.envs.starcraft.game import Game
+
+            self._engine = Game(settings, installation, timeout)
+        else:
+            self._engine = Simulator(settings)
+        self._battle: rules.Battles | None = None
+
+        blue, red = settings.unit_types
+        blue_row = [SIZE, SIZE, blue.health, blue.period + JITTER[1], 1]
+        self.observation_space = gym.spaces.Dict(
+            blue=_box([blue_row] * settings.blue_slots),
+            red=_box([[SIZE, SIZE, red.health]] * settings.red_slots),
+            countdown=_box([settings.reinforcement_step]),
+        )
+        self._choices = FIRST_TARGET + settings.red_slots
+        self.action_space = gym.spaces.MultiDiscrete([self._choices] * settings.blue_slots)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        drawn = rules.draw(self._settings, self.np_random)
+        if options:
+            self._choose(drawn, **known_keys(options, ["start", "reinforcements"], "reset"))
+        self._battle = None
+        self._battle = rules.Battles(self._settings, self._engine, np.array([drawn]))
+        return self._observe(self._battle)
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        battle = self._battle
+        if battle is None:
+            raise gym.error.ResetNeeded("No battle is under way. Call reset first.")
+        actions = self._checked(action)
+        self._battle = None  # A step that fails must not be followed by another.
+        reward = battle.step(actions).item()
+        self._battle = battle
+        observation, info = self._observe(battle)
+        return observation, reward, not battle.running.item(), False, info
+
+    def render(self) -> Any:
+        if self.render_mode is None or self._battle is None:
+            return None
+        from mdp_guarantees.envs.starcraft.render import as_pixels
+
+        return as_pixels(self._engine.units[0], self._settings, self._battle.steps)
+
+    def close(self) -> None:
+        self._battle = None
+        self._engine.close()
+
+    def _choose(self, drawn: list[int], start: Any = None, reinforcements: Any = None) -> None:
+        if start is not None:
+            read = self.domain.parse_start if isinstance(start, str) else self.domain.record
+            blue, red = read(start)[:2]
+            drawn[rules.BLUE] = check_count("blue", int(blue))
+            drawn[rules.RED] = check_count("red", int(red))
+        if reinforcements is not None:
+            drawn[rules.REINFORCEMENTS] = check_count("reinforcements", reinforcements, least=0)
+        for name, size in zip(("blue", "red", "reinforcements"), drawn, strict=False):
+            least, most = getattr(self._settings, name)
+            if size > most:
+                raise ValueError(
+                    f"This env has room for {name} up to {most}, not {size}. Make it with "
+                    f"{name}=[{least}, {size}]."
+                )
+
+    def _checked(self, action: Any) -> np.ndarray:
+        codes = np.asarray(action)
+        if codes.shape == self.action_space.shape and codes.dtype.kind in "iu":
+            listed = codes.tolist()  # Quicker than NumPy for so few.
+            if min(listed) >= 0 and max(listed) < self._choices:
+                return codes.astype(np.int64)[None]
+        raise ValueError(
+            f"The action {action!r:.80} must be {self._settings.blue_slots} integers from 0 to "
+            f"{self._choices - 1}, one for each row of the observation's 'blue'."
+        )
+
+    def _observe(self, battle: rules.Battles) -> tuple[Observation, dict[str, Any]]:
+        units, split = self._engine.units, self._settings.blue_slots
+        observation = {
+            "blue": units[0, :split, :BLUE_COLUMNS].copy(),
+            "red": units[0, split:, :RED_COLUMNS].copy(),
+            "countdown": np.array([battle.countdown], np.float32),
+        }
+        info = {
+            "engine": self._settings.engine,
+            "reinforcements": battle.arrived.item(),
+            "won": battle.won.item(),
+        }
+        return observation, info
+
+
+def _box(highs: list[Any]) -> gym.spaces.Box:
+    return gym.spaces.Box(np.float32(0), np.array(highs, np.float32))  # type: ignore[arg-type]
