@@ -67,9 +67,18 @@ def fixed_ranks(n: int, risk: float, alpha: float) -> np.ndarray:
     return np.unique(np.append(np.rint(fewest + (n - 1 - fewest) * spacing).astype(int), n))
 
 
+def rows_needed(risk: float, alpha: float) -> int:
+    """Return the fewest accepted rows, all correct, whose exact bound meets the target."""
+    return bisect_left(
+        range(2**53), True, key=lambda m: float(upper_bound(0, m, 1 - alpha)) <= risk
+    )
+
+
 def rank_rows_needed(risk: float, alpha: float) -> int:
     """Return the fewest accepted rows, all correct, with which one rank meets the target."""
-    return 1 + bisect_left(range(1, 2**53), True, key=lambda m: _rank_bound(0, m, alpha) <= risk)
+    return 1 + bisect_left(
+        range(1, 2**53), True, key=lambda m: float(_rank_bound(0, m, alpha)) <= risk
+    )
 
 
 def _rank_bound(errors: ArrayLike, accepted: ArrayLike, alpha: float) -> np.ndarray:

@@ -11,7 +11,6 @@ from mdp_guarantees.errors import check_choice, warn
 from mdp_guarantees.rejection import searches
 from mdp_guarantees.rejection.outcomes import Outcomes, check_scores
 from mdp_guarantees.stats.levels import check_probability, exact, percent
-from mdp_guarantees.stats.ranks import samples_needed
 
 METHODS = ("binomial", "massart", "bisection", "fixed-sequence")
 
@@ -180,12 +179,12 @@ def _rows_needed(risk: float, confidence: float, method: str, grid: np.ndarray |
     if method == "bisection":
         # The first step accepts only half of the rows, and the search never recovers from it.
         steps = 1
-        while (rows := 2 * samples_needed(risk, 1 - alpha / steps) - 3) > 2**steps:
+        while (rows := 2 * searches.rows_needed(risk, alpha / steps) - 3) > 2**steps:
             steps += 1
         return max(rows, 1)
     if grid is None:
         return searches.rank_rows_needed(risk, alpha)
-    return samples_needed(risk, 1 - alpha / (len(np.unique(grid)) if method == "binomial" else 1))
+    return searches.rows_needed(risk, alpha / (len(np.unique(grid)) if method == "binomial" else 1))
 
 
 def _cause(outcomes: Outcomes, tried: searches.Tried, method: str, needed: int) -> str:

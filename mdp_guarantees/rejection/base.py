@@ -1,0 +1,199 @@
+"""What the estimators share: how a rejection is reported, and how rows are held out."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pandas import isna
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mdp_guarantees.stats.levels import check_probability, exact
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A classifier that hands X as it came to the estimators inside it."""
+
+    def _start_fit(self, X: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
+        """Record the columns and the classes. Returns X, ready for indexing, and y as an array."""
+        self._fitted = False
+        validate_data(self, X, y, skip_check_array=True)
+        labels = column_or_1d(y, warn=True)
+        _check_labels(labels)
+        X = indexable(X)[0]
+        check_consistent_length(X, labels)
+        self.classes_ = np.unique(labels)
+        return X, labels
+
+    def _start_predict(self, X: Any) -> Any:
+        """Check that X has the columns seen in `fit`."""
+        check_is_fitted(self)
+        X = indexable(X)[0]
+        if getattr(X, "ndim", 2) > 1:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        return X
+
+    def _hold_out(
+        self, estimator: Any, X: Any, y: np.ndarray, share: float, rng: np.random.Generator
+    ) -> tuple[Any, Any, np.ndarray]:
+        """Return the fitted estimator and the rows, X and y, that it has not seen.
+
+        A `FrozenEstimator` is used as it is, and every row is held out.
+        """
+        check_probability("calibration_size", share)
+        if not isinstance(estimator, FrozenEstimator):
+            train, held = split_rows(len(y), share, rng)
+            return seeded(estimator, rng).fit(take(X, train), y[train]), take(X, held), y[held]
+        check_is_fitted(estimator)
+        known = set(estimator.classes_.tolist())
+        if known.isdisjoint(self.classes_.tolist()):
+            raise ValueError(
+                f"y holds labels such as {self.classes_.item(0)!r}, but the frozen estimator "
+                f"predicts labels such as {estimator.classes_.item(0)!r}. Spell them the same way."
+            )
+        self.classes_ = np.union1d(self.classes_, estimator.classes_)
+        return estimator, X, y
+
+    def _require_two_classes(self) -> None:
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"Only binary classification is supported by {type(self).__name__}; y holds "
+                f"{len(self.classes_)} class(es). For more than two, use OneVsRestRejector."
+            )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return getattr(self, "_fitted", False)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        values = self.get_params(deep=False).values()
+        inner = [get_tags(v).input_tags for v in values if isinstance(v, BaseEstimator)]
+        tags.input_tags.sparse = all(each.sparse for each in inner)
+        tags.input_tags.allow_nan = bool(inner) and all(each.allow_nan for each in inner)
+        return tags
+
+
+class Rejector(Classifier):
+    """A classifier that may reject. Subclasses write `_decide`."""
+
+    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's best label, and whether it is accepted."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the best label of every row, rejected or not. Act on it only where `accepts`."""
+        return self._decide(self._start_predict(X))[0]
+
+    def accepts(self, X: Any) -> np.ndarray:
+        """Return booleans of shape (n,): False where the answer is "I don't know"."""
+        return self._decide(self._start_predict(X))[1]
+
+
+class ScoredRejector(Rejector):
+    """A rejector that compares one score with `threshold_`. Subclasses write `_rate`."""
+
+    threshold_: float
+
+    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's best label and its score."""
+        raise NotImplementedError
+
+    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        labels, scores = self._rate(X)
+        return labels, scores >= self.threshold_
+
+    def accept_scores(self, X: Any) -> np.ndarray:
+        """Return scores of shape (n,). A row is accepted if its score is at least `threshold_`."""
+        return self._rate(self._start_predict(X))[1]
+
+
+def _check_labels(labels: np.ndarray) -> None:
+    if not len(labels):
+        raise ValueError("y is empty. Pass at least one row of each class.")
+    if isna(labels).any():
+        raise ValueError(f"y[{isna(labels).argmax()}] is missing (NaN). Label or remove that row.")
+    check_classification_targets(labels)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Return a generator for a seed, a generator, a RandomState or None; never the global one."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state={random_state!r} must be None or a whole number of at least 0."
+        ) from None
+
+
+def seeded(estimator: Any, rng: np.random.Generator) -> Any:
+    """Return an unfitted copy, in which every `random_state` left at None has a seed."""
+    estimator = clone(estimator)
+    if isinstance(estimator, FrozenEstimator):
+        return estimator
+    params = estimator.get_params()
+    frozen = tuple(f"{k}__" for k, v in params.items() if isinstance(v, FrozenEstimator))
+    return estimator.set_params(
+        **{
+            name: int(rng.integers(2**31))
+            for name, value in sorted(params.items())
+            if name.split("__")[-1] == "random_state"
+            and value is None
+            and not name.startswith(frozen)
+        }
+    )
+
+
+def split_rows(n: int, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions to train on and those held out.
+
+    The split ignores the labels. Stratifying would make the held-out rows unlike a new one.
+    """
+    held = math.ceil(n * exact(share))
+    if held >= n:
+        raise ValueError(
+            f"Holding out {share:g} of {n} sample(s) leaves none to train on. Pass more rows or "
+            "lower calibration_size."
+        )
+    order = rng.permutation(n)
+    return order[held:], order[:held]
+
+
+def take(X: Any, rows: np.ndarray) -> Any:
+    """Return rows by position, keeping the kind of table."""
+    return _safe_indexing(X, rows)
+
+
+def dense(X: Any) -> Any:
+    """Return what a transformer gave as something that NumPy can read."""
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def require_method(name: str, estimator: Any, *methods: str, fix: str) -> None:
+    """Refuse an estimator that has none of the methods."""
+    if isinstance(estimator, type) or not any(hasattr(estimator, m) for m in methods):
+        raise ValueError(
+            f"{name}={estimator!r} must be an object with {' or '.join(methods)}. {fix}"
+        )
+
+
+def refuse_frozen(owner: Classifier, estimator: Any, instead: str) -> None:
+    """Refuse a frozen estimator where the method has to train its own."""
+    if isinstance(estimator, FrozenEstimator):
+        raise ValueError(
+            f"{type(owner).__name__} trains copies of its estimator, so it cannot take a "
+            f"FrozenEstimator. Pass an unfitted one, or use {instead}."
+        )
+
+
+def check_cost(cost: float) -> float:
+    """Return the cost of a rejection, for the methods that need it below one half."""
+    if check_probability("cost", cost) >= 0.5:
+        raise ValueError(f"cost={cost:g} must be below 0.5, where an error costs 1. Lower it.")
+    return float(cost)

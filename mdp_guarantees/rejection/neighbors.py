@@ -1,0 +1,33 @@
+"""The nearest-neighbour score: distance to the same class over distance to any other."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+class ClassNeighbors:
+    """Finds the nearest stored row of each class."""
+
+    def __init__(self, X: np.ndarray, codes: np.ndarray, n_classes: int) -> None:
+        # A tree subtracts coordinates, so equal distances tie exactly in either direction.
+        self.trees = [KDTree(X[codes == code]) for code in range(n_classes)]
+
+    def distances(self, X: np.ndarray) -> np.ndarray:
+        """Return shape (n, classes); infinite for a class with no stored row."""
+        return np.column_stack([tree.query(X)[0] for tree in self.trees])
+
+    def scores(self, X: np.ndarray) -> np.ndarray:
+        """Return the score of each row under each label, shape (n, classes)."""
+        return label_ratios(self.distances(X))
+
+
+def label_ratios(distances: np.ndarray) -> np.ndarray:
+    """Divide each class's distance, shape (n, classes), by the least of the others."""
+    ordered = np.sort(np.column_stack([distances, np.full(len(distances), np.inf)]), axis=1)
+    nearest, second = ordered[:, :1], ordered[:, 1:2]
+    return ratio(distances, np.where(distances == nearest, second, nearest))
+
+
+def ratio(same: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return same / other. 0/0 and inf/inf are 1, like any other pair of equal distances."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(same == other, 1.0, same / other)

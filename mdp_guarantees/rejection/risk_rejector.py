@@ -1,0 +1,75 @@
+"""`risk_threshold` around a classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdp_guarantees.rejection.base import ScoredRejector, generator, require_method
+from mdp_guarantees.rejection.class_scores import best_and_score
+from mdp_guarantees.rejection.thresholds import check_search, risk_threshold
+from mdp_guarantees.stats.levels import check_probability
+
+
+class RiskRejector(ScoredRejector):
+    """Reject enough that at most `risk` of the accepted rows are wrong.
+
+    That holds with probability `confidence` over the calibration rows, for future rows drawn
+    independently like them; see `risk_threshold`. The score is the top probability, the lead of
+    the top decision value, or the `accept_scores` of another rejector.
+
+    Args:
+        estimator: A classifier or a Pipeline that holds all preprocessing. One that is already
+            fitted goes in a `FrozenEstimator`, and `fit` must then get rows that it never saw.
+        risk, confidence, method, grid: As in `risk_threshold`.
+        calibration_size: The share of rows held out. With a frozen estimator, all are.
+        random_state: Seeds the split, and the estimator if it has no seed.
+
+    Attributes:
+        threshold_: The `RiskThreshold`, with its `promise`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        risk: float = 0.02,
+        confidence: float = 0.95,
+        method: str = "binomial",
+        grid: ArrayLike | None = None,
+        calibration_size: float = 0.25,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.risk = risk
+        self.confidence = confidence
+        self.method = method
+        self.grid = grid
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Train on some rows and set the threshold on the others."""
+        check_probability("risk", self.risk)
+        check_probability("confidence", self.confidence)
+        check_search(self.method, self.grid)
+        methods = ("predict_proba", "decision_function", "accept_scores")
+        require_method("estimator", self.estimator, *methods, fix="Pass a classifier.")
+        X, labels = self._start_fit(X, y)
+        self.estimator_, X, labels = self._hold_out(
+            self.estimator, X, labels, self.calibration_size, generator(self.random_state)
+        )
+        predicted, scores = self._rate(X)
+        self.threshold_ = risk_threshold(
+            scores,
+            predicted == labels,
+            risk=self.risk,
+            confidence=self.confidence,
+            method=self.method,
+            grid=self.grid,
+        )
+        self._fitted = True
+        return self
+
+    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        return best_and_score(self.estimator_, X, self.classes_)

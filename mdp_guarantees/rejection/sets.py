@@ -1,0 +1,95 @@
+"""From conformal p-values to sets, best labels and rejections."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from mdp_guarantees.errors import TooFewError, check_choice, warn
+from mdp_guarantees.rejection.base import Rejector, dense, require_method
+from mdp_guarantees.rejection.class_scores import PROBABILITY_FIX
+from mdp_guarantees.rejection.row_draws import row_uniforms
+from mdp_guarantees.stats.levels import check_probability
+from mdp_guarantees.stats.ranks import samples_needed
+
+NONCONFORMITIES = ("probability", "nearest-neighbor")
+
+
+class SetClassifier(Rejector):
+    """Accepts a row when its set holds exactly one label. Subclasses write `_test`."""
+
+    estimator: Any
+    delta: float
+    nonconformity: str
+    smoothed: bool
+    class_conditional: bool
+
+    def _test(self, X: Any, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the p-values and the scores. These and `uniforms` have shape (n, classes)."""
+        raise NotImplementedError
+
+    def p_values(self, X: Any) -> np.ndarray:
+        """Return each label's p-value, shape (n, classes), in the order of `classes_`."""
+        return self._evaluate(self._start_predict(X))[0]
+
+    def predict_sets(self, X: Any) -> np.ndarray:
+        """Return booleans of shape (n, classes): the labels whose p-value exceeds delta."""
+        return self.p_values(X) > check_probability("delta", self.delta)
+
+    def credibility(self, X: Any) -> np.ndarray:
+        """Return the largest p-value, shape (n,). It is low when no label fits the row."""
+        return self.p_values(X).max(axis=1)
+
+    def confidence(self, X: Any) -> np.ndarray:
+        """Return 1 minus the second largest p-value, shape (n,)."""
+        return 1 - np.sort(np.pad(self.p_values(X), ((0, 0), (1, 0))), axis=1)[:, -2]
+
+    def _evaluate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        n = X.shape[0] if hasattr(X, "shape") else len(X)
+        draws = row_uniforms(X, self._key) if self.smoothed else np.ones(n)
+        return self._test(X, np.where(self._scarce(), 1.0, draws[:, None]))
+
+    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        p_values, scores = self._evaluate(X)
+        sets = p_values > check_probability("delta", self.delta)
+        # A scarce class has a high p-value for want of evidence, which must not make it the best.
+        unearned = self._scarce() & (scores > scores.min(axis=1, keepdims=True))
+        best = np.lexsort((scores, -np.where(unearned, 0, p_values), ~sets))[:, 0]
+        return self.classes_[best], sets.sum(axis=1) == 1
+
+    def _scarce(self) -> np.ndarray:
+        """Flag the classes that have too few rows to ever be left out of a set."""
+        needed = samples_needed(self.delta) if self.class_conditional else 0
+        return self._class_counts < needed
+
+    def _check_settings(self) -> None:
+        check_probability("delta", self.delta)
+        if check_choice("nonconformity", self.nonconformity, NONCONFORMITIES) == "probability":
+            fix = "Pass a classifier, or set nonconformity='nearest-neighbor'."
+            fix = PROBABILITY_FIX if hasattr(self.estimator, "decision_function") else fix
+            require_method("estimator", self.estimator, "predict_proba", fix=fix)
+        elif self.estimator is not None:
+            fix = "The nearest-neighbor score needs no classifier: pass a scaler, or None."
+            require_method("estimator", self.estimator, "transform", fix=fix)
+
+    def _record_calibration(self, codes: np.ndarray, rng: np.random.Generator, fix: str) -> None:
+        """Note how many rows of each class calibrate, and say so if they are too few."""
+        needed = samples_needed(self.delta)
+        if len(codes) < needed:
+            raise TooFewError(
+                f"delta={self.delta:g} needs at least {needed:,} calibration rows; got "
+                f"{len(codes):,} sample(s). {fix}",
+                needed,
+            )
+        self._key = rng.bytes(16)
+        self._class_counts = np.bincount(codes, minlength=len(self.classes_))
+        if (scarce := self._scarce()).any():
+            warn(
+                f"delta={self.delta:g} needs {needed:,} calibration rows of each class. These have "
+                f"fewer, so every set holds them: {self.classes_[scarce].tolist()}. {fix}"
+            )
+
+
+def coordinates(transformer: Any, X: Any) -> np.ndarray:
+    """Return the rows as points for the nearest-neighbour score."""
+    return check_array(dense(X if transformer is None else transformer.transform(X)), dtype=float)
