@@ -13,7 +13,7 @@ from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.record import Episode, Episodes, truncation
 from mdp_guarantees.episodes.source import check_same_function
 from mdp_guarantees.errors import suggestion
-from mdp_guarantees.files.references import as_function, name_of
+from mdp_guarantees.files.references import as_function, missing_function, name_of
 
 BehaviorLike = str | Callable[[Episode], Any]
 
@@ -93,10 +93,7 @@ class Behavior:
 
     def _of_episode(self, episode: Episode) -> np.ndarray:
         if self.function is None:
-            raise ValueError(
-                f"This needs the behavior function {self.name!r}, which files record by name "
-                "only. Give it again: load(path, behavior=...) or --behavior."
-            )
+            raise missing_function("behavior", self.name)
         horizon = len(episode.rewards)
         try:
             values = np.asarray(self.function(episode), dtype=float)

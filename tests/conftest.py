@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,3 +41,22 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Open a local page in headless Chromium at a given width, and return the Playwright page."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("chromium is not on the PATH")
+    with playwright.sync_playwright() as driver:
+        chromium = driver.chromium.launch(executable_path=program)
+
+        def open_page(path, width=1200):
+            page = chromium.new_page(viewport={"width": width, "height": 900}, offline=True)
+            page.goto(Path(path).resolve().as_uri())
+            return page
+
+        yield open_page
+        chromium.close()

@@ -15,6 +15,7 @@ from mdp_guarantees.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.files.references import missing_function
 
 #: Every model is also calibrated at these, for the 50, 80, 90 and 99% bands of a fan.
 FAN_DELTAS = (0.5, 0.2, 0.1, 0.01)
@@ -41,6 +42,22 @@ class Calibrated:
     @property
     def horizon(self) -> int:
         return self.shape.size[1]
+
+    def promise(self, delta: float) -> str:
+        """State the guarantee at one of the model's deltas."""
+        what = f"the {self.behavior.title if self.behavior else 'behaviour'}"
+        spec = replace(self.spec, delta=delta)
+        return spec.promise(what, self.horizon, grouped=self.grouping is not None)
+
+    def check_functions(self) -> None:
+        """Refuse, before episodes are collected, a model that lacks a user's function."""
+        encoder, behavior, grouping = self.card.encoder, self.behavior, self.grouping
+        if encoder and encoder.function_name and not encoder.function:
+            raise missing_function("features", encoder.function_name)
+        if behavior and behavior.custom and not behavior.function:
+            raise missing_function("behavior", behavior.name)
+        if grouping and grouping.function_name and not grouping.function:
+            raise missing_function("groups", grouping.function_name)
 
     def level(self, delta: float) -> Calibration:
         """Return the calibration at one of the model's deltas."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from mdp_guarantees.episodes.features import Encoder
 from mdp_guarantees.errors import TooFewError
-from mdp_guarantees.files.references import as_function, name_of
+from mdp_guarantees.files.references import as_function, missing_function, name_of
 
-SCENARIO, GIVEN = "the scenario's", "given labels"
+SCENARIO, GIVEN = "scenario", "given labels"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Grouping:
     """How a start gets its label.
 
     Attributes:
-        rule: `SCENARIO`, `GIVEN`, or the name of a user's function of one row of features.
+        rule: `SCENARIO`, `GIVEN`, or "function NAME" for a user's function of a row of features.
     """
 
     rule: str
@@ -29,12 +29,17 @@ class Grouping:
         """Read the `groups` argument: None, True, a function or its name, or labels."""
         if groups is None or groups is False:
             return None
-        if groups is True:
+        if groups is True or (isinstance(groups, str) and groups == SCENARIO):
             return cls(SCENARIO)
         if callable(groups) or isinstance(groups, str):
             function = as_function("groups", groups)
-            return cls(name_of(function), function)
+            return cls(f"function {name_of(function)}", function)
         return cls(GIVEN)
+
+    @property
+    def function_name(self) -> str | None:
+        """The name of the user's function, if the rule is one."""
+        return None if self.rule in (SCENARIO, GIVEN) else self.rule.removeprefix("function ")
 
     def labels(self, starts: np.ndarray, encoder: Encoder | None, given: Any = None) -> np.ndarray:
         """Return each start's label as text, shape (n,)."""
@@ -52,10 +57,7 @@ class Grouping:
                 )
             labels = given
         elif self.function is None:
-            raise ValueError(
-                f"This needs the groups function {self.rule!r}, which files record by name only. "
-                "Give it again: load(path, groups=...) or --groups."
-            )
+            raise missing_function("groups", self.function_name)
         else:
             labels = [self.function(start) for start in starts]
         if np.shape(labels) != (len(starts),):

@@ -44,9 +44,7 @@ class Model:
     @property
     def promise(self) -> str:
         """The guarantee in plain words."""
-        parts = self._parts
-        what = f"the {parts.behavior.title if parts.behavior else 'behaviour'}"
-        return parts.spec.promise(what, self.horizon, grouped=parts.grouping is not None)
+        return self._parts.promise(self.delta)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -40,6 +40,12 @@ class Sample:
     source: Source | None
     ids: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Sample":
+        """Keep some of a sample of episodes."""
+        labels = None if self.labels is None else self.labels[rows]
+        arrays = {name: getattr(self, name)[rows] for name in ("starts", "behaviors", "ids")}
+        return replace(self, labels=labels, **arrays)
+
 
 def fit_models(
     sample: Sample,

@@ -3,13 +3,16 @@
 Text is never read as markup, so a user's names appear as they were typed.
 """
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from mdp_guarantees.errors import GuaranteeWarning
 from mdp_guarantees.files.output import to_json
 
 REJECT_OR_ALARM = 3
@@ -50,3 +53,19 @@ def say_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def say_json(value: Any) -> None:
     """Print a result as JSON, for `--json`."""
     print(to_json(value))
+
+
+@contextmanager
+def kept_warnings() -> Iterator[list[str]]:
+    """Yield a list that gains each `GuaranteeWarning` as it is shown, for a report to repeat."""
+    kept: list[str] = []
+    show = warnings.showwarning
+
+    def keep(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, GuaranteeWarning):
+            kept.append(str(message))
+        show(message, category, *place)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield kept

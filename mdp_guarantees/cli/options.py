@@ -1,7 +1,7 @@
 """Options that several commands share, so that each is spelt and explained once."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -10,4 +10,46 @@ Jobs = Annotated[int, Parameter(help="Workers; -1 uses every core.", allow_leadi
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 OutFolder = Annotated[
     Path | None, Parameter(help="A new folder for the results. By default, one under runs/.")
+]
+ModelFile = Annotated[Path, Parameter(help="A saved model, such as runs/NAME/model.npz.")]
+Delta = Annotated[float, Parameter(help="The chance that a trajectory leaves its band.")]
+Confidence = Annotated[
+    float | Literal["none"],
+    Parameter(
+        help="The share of calibration sets for which the promise holds; `none` asks for it only "
+        "on average.",
+        show_choices=False,
+    ),
+]
+Behavior = Annotated[
+    str,
+    Parameter(
+        help="What to follow: cumulative_reward, reward, future_reward, obs:INDEX, info:KEY or "
+        "file.py:name."
+    ),
+]
+OwnBehavior = Annotated[
+    str | None, Parameter(help="The behavior function, file.py:name, if the fit used one.")
+]
+OwnGroups = Annotated[
+    str | None, Parameter(help="The groups function, file.py:name, if the fit used one.")
+]
+Side = Annotated[
+    Literal["both", "lower", "upper"],
+    Parameter(help="`lower` gives a floor and `upper` a ceiling, with all of delta on that side."),
+]
+Groups = Annotated[
+    str | None,
+    Parameter(help="Calibrate within groups of starts: `scenario` for its own, or file.py:name."),
+]
+Bounds = Annotated[
+    tuple[float, float] | None,
+    Parameter(
+        help="Limits LOW HIGH that no episode can pass; -inf and inf are allowed.",
+        allow_leading_hyphen=True,
+    ),
+]
+Forest = Annotated[
+    Literal["per-step", "shared"],
+    Parameter(help="One forest for each step, or a faster one for all steps."),
 ]

@@ -78,6 +78,10 @@ class Domain(ABC):
     def record(self, observation: Any) -> np.ndarray:
         """Return a new vector (k,) for a raw observation; raise ValueError if it is not one."""
 
+    def restore(self, recorded: np.ndarray) -> Any:
+        """Undo `record`, for a user's function that expects a raw observation."""
+        raise ValueError("This env's raw observation cannot be rebuilt from a typed start.")
+
     def features(self, recorded: np.ndarray) -> np.ndarray:
         """Turn recorded observations (n, k), from any step, into features (n, d)."""
         return recorded.astype(float)

@@ -32,6 +32,7 @@ class Part:
 
     path: tuple[str | int, ...]
     names: tuple[str, ...]
+    shape: tuple[int, ...]
     codes: tuple[tuple[int, int], ...] = ()
 
 
@@ -62,7 +63,7 @@ class SpaceDomain(Domain):
     @classmethod
     def of_columns(cls, names: Sequence[str]) -> "SpaceDomain":
         """Describe an observation that is a plain vector of these numbers."""
-        return cls([Part((), tuple(names))])
+        return cls([Part((), tuple(names), (len(names),))])
 
     def settings(self) -> dict[str, Any]:
         parts = [asdict(part) for part in self.parts]
@@ -74,6 +75,7 @@ class SpaceDomain(Domain):
             Part(
                 tuple(part["path"]),
                 tuple(map(str, part["names"])),
+                tuple(map(int, part["shape"])),
                 tuple((int(first), check_count("codes", n)) for first, n in part["codes"]),
             )
             for part in settings["parts"]
@@ -101,6 +103,16 @@ class SpaceDomain(Domain):
             ) from None
         return values[0] if len(values) == 1 else np.concatenate(values)
 
+    def restore(self, recorded: np.ndarray) -> Any:
+        values, root = iter(recorded.astype(self.dtype)), {}  # type: ignore[var-annotated]
+        for part in self.parts:
+            value = np.array([next(values) for _ in part.names], int if part.codes else self.dtype)
+            branch = root
+            for key in ("", *part.path)[:-1]:
+                branch = branch.setdefault(key, {})
+            branch[("", *part.path)[-1]] = value.reshape(part.shape)[()]
+        return _with_tuples(root[""])
+
     def features(self, recorded: np.ndarray) -> np.ndarray:
         columns = [recorded]
         room = MAX_COLUMNS - recorded.shape[1]
@@ -116,6 +128,14 @@ class SpaceDomain(Domain):
                 columns.append(values[:, None] == first + np.arange(count))
                 room -= count
         return np.hstack(columns, dtype=float)
+
+
+def _with_tuples(branch: Any) -> Any:
+    """Turn the dictionaries whose keys are positions back into tuples."""
+    if not isinstance(branch, dict):
+        return branch
+    parts = {key: _with_tuples(part) for key, part in branch.items()}
+    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
 
 
 def _leaves(
@@ -143,11 +163,11 @@ def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
     name = "_".join(["obs", *map(str, path)])
     names = tuple(f"{name}_{index}" for index in range(size)) if shape else (name,)
     if isinstance(space, spaces.Discrete):
-        return Part(path, names, ((int(space.start), int(space.n)),))
+        return Part(path, names, shape, ((int(space.start), int(space.n)),))
     if isinstance(space, spaces.MultiDiscrete):
         codes = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
-        return Part(path, names, tuple(codes))
-    return Part(path, names)
+        return Part(path, names, shape, tuple(codes))
+    return Part(path, names, shape)
 
 
 def _needs_features(what: str) -> NeedsFeaturesError:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.envs.domain import Domain
-from mdp_guarantees.envs.spaces import MAX_COLUMNS
+from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
+from mdp_guarantees.files.references import missing_function
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Encoder:
 
     def starts(self, observations: list[Any]) -> np.ndarray:
         """Return features (n, d) for raw observations, or for starts typed as text."""
-        if self.function_name is not None:
-            return stack_rows([self._apply(raw) for raw in observations], self.function_name)
+        typed = all(isinstance(raw, str) for raw in observations)
+        if self.function_name is not None and not (typed and self.records_features):
+            raws = [self._typed(raw) if isinstance(raw, str) else raw for raw in observations]
+            return stack_rows([self._apply(raw) for raw in raws], self.function_name)
         read, parse = self.domain.record, self.domain.parse_start
         rows = [parse(raw) if isinstance(raw, str) else read(raw) for raw in observations]
         return self.domain.features(np.array(rows, dtype=self.domain.dtype))
@@ -43,12 +46,13 @@ class Encoder:
         """Return the scenario's own groups, which are defined on its own features."""
         return self.domain.groups(starts) if self.function_name is None else None
 
+    def _typed(self, text: str) -> Any:
+        """Return the raw observation that a typed start stands for."""
+        return self.domain.restore(self.domain.parse_start(text))
+
     def _apply(self, observation: Any) -> np.ndarray:
         if self.function is None:
-            raise ValueError(
-                f"Raw observations need the features function {self.function_name!r}, which "
-                "files record by name only. Give it again: load(path, features=...) or --features."
-            )
+            raise missing_function("features", self.function_name)
         return apply_features(self.function, self.function_name, observation)
 
 
@@ -87,6 +91,8 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
     """
     if isinstance(starts, str):
         starts = [starts]
+    if encoder is None and isinstance(starts, list) and any(isinstance(s, str) for s in starts):
+        encoder = Encoder(SpaceDomain.of_columns([f"feature_{i}" for i in range(n_features)]))
     if hasattr(starts, "columns") and encoder is not None:
         names = encoder.domain.observation_names
         starts = starts[names] if set(names) <= set(starts.columns) else starts

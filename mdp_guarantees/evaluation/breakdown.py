@@ -93,7 +93,8 @@ def cautions(
     found = []
     if short and len(groups) > 1:
         found.append(
-            f"Coverage is clearly under {percent(target)} for some starts: {', '.join(short)}. {advice}"
+            f"Coverage is clearly under {percent(target)} for some starts: {', '.join(short)}. "
+            + advice
         )
     least, most = behaviors.min(axis=0), behaviors.max(axis=0)
     spanned = (band.upper.clip(least, most) - band.lower.clip(least, most)).mean()

@@ -79,6 +79,14 @@ def name_of(thing: Any) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
 
 
+def missing_function(argument: str, name: str | None) -> ValueError:
+    """Return the error for a step that needs a user's function which was not given again."""
+    return ValueError(
+        f"This needs the {argument} function {name!r}, which files record by name only. Give it "
+        f"again: {argument}= when loading, or --{argument}."
+    )
+
+
 @functools.cache
 def _run_file(path: Path, source: bytes) -> ModuleType:
     module = ModuleType(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")

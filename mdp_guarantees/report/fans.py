@@ -19,6 +19,7 @@ from mdp_guarantees.report import style
 from mdp_guarantees.stats.levels import percent
 
 _PANELS = 6
+_NOUNS = {"both": "band", "lower": "floor", "upper": "ceiling"}
 
 
 def plot_fan(model: Model, start: Any, ax: Axes | None = None, *, group: Any = None) -> Axes:
@@ -54,9 +55,9 @@ def fan_figure(model: Model, starts: list[Any], *, columns: int = 3) -> Figure:
     parts = parts_of(model)
     columns = min(columns, len(starts))
     rows = math.ceil(len(starts) / columns)
-    width = max(6.4, 3.6 * columns)
+    width = 6.4 if len(starts) == 1 else max(4.4, 3.6 * columns)
     height = (2.7 if len(starts) > 1 else 3.6) * rows + 1.2
-    figure, axes = style.new_figure(rows, columns, size=(width, height), sharex=True, sharey=True)
+    figure, axes = style.new_figure(rows, columns, size=(width, height), sharex=True, sharey="row")
     for index, ax in enumerate(axes):
         if index >= len(starts):
             ax.remove()
@@ -76,13 +77,13 @@ def fan_figure(model: Model, starts: list[Any], *, columns: int = 3) -> Figure:
         entries.values(),
         entries.keys(),
         loc="outside upper center",
-        ncols=8 if columns > 2 else 4,
+        ncols=_legend_columns(list(entries), width),
         frameon=False,
         fontsize=9,
     )
     caption = " ".join((f"{model.method}. {model.promise}", AVERAGE_OVER_STARTS, *model.notes))
     figure.supxlabel(
-        textwrap.fill(style.plain(caption), int(width * 16)), fontsize=8, color="#555555"
+        textwrap.fill(style.plain(caption), int(width * 15)), fontsize=8, color="#555555"
     )
     return figure
 
@@ -99,6 +100,12 @@ def easy_to_hard(model: Model, episodes: Episodes) -> list[Episode]:
     order = np.argsort(outlook, kind="stable")
     places = np.unique((np.linspace(0.02, 0.98, _PANELS) * (len(order) - 1)).round().astype(int))
     return [candidates[index] for index in order[places]]
+
+
+def _legend_columns(labels: list[str], width: float) -> int:
+    """Use one row if it fits the figure's width in inches."""
+    inches = [0.65 + 0.065 * len(label) for label in labels]
+    return len(labels) if sum(inches) <= width else max(1, int(width / max(inches)))
 
 
 def _axis_title(model: Calibrated) -> str:
@@ -129,13 +136,11 @@ def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
             color=colormaps["Blues"](0.09 + 0.68 * delta**0.5),
             linewidth=0,
             zorder=1.5 - depth / 10,
-            label=f"{percent(1 - delta)} { {'both': 'band', 'lower': 'floor', 'upper': 'ceiling'}[side] }",
+            label=f"{percent(1 - delta)} {_NOUNS[side]}",
         )
     for delta, needed in model.levels.items():
         if isinstance(needed, int):
-            ax.plot(
-                [], [], " ", label=f"{percent(1 - delta)} needs {needed:,} calibration episodes"
-            )
+            ax.plot([], [], " ", label=f"{percent(1 - delta)}: needs {needed:,} to calibrate")
 
     (own,) = predict_together([(model, model.spec.delta)], features, groups, 1)
     edges = {"both": (own.lower, own.upper), "lower": (own.lower,), "upper": (own.upper,)}[side]

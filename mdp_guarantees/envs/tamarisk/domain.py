@@ -46,6 +46,9 @@ class TamariskDomain(Domain):
             )
         return codes.astype(np.int8)
 
+    def restore(self, recorded: np.ndarray) -> np.ndarray:
+        return recorded.astype(np.int64)
+
     def features(self, recorded: np.ndarray) -> np.ndarray:
         states = recorded.reshape(-1, *self._shape)
         counts = np.stack([count(states, code) for code in range(3)], axis=2)

@@ -1,0 +1,32 @@
+# `make run` and `make test` create .venv when it is missing.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?= --env tamarisk
+# Extras for `make test`. Tests of an extra that is not installed are skipped.
+EXTRAS ?= test
+BIN := $(VENV)/bin
+
+.PHONY: run test lint
+
+run: $(VENV)/.core
+	$(BIN)/python -m mdp_guarantees.run $(ARGS)
+
+test: $(VENV)/.with-$(EXTRAS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadfile
+
+lint: $(VENV)/.with-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[$*]"
+	touch $@

@@ -1,0 +1,51 @@
+"""`mdp-guarantees collect`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from mdp_guarantees.cli import options
+from mdp_guarantees.cli.console import say, say_json
+from mdp_guarantees.cli.sources import EnvOptions
+from mdp_guarantees.files.output import check_new_file, new_folder
+
+
+def collect(
+    *,
+    source: EnvOptions = EnvOptions(),  # noqa: B008
+    n_episodes: int = 9000,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = -1,
+    out: Path | None = None,
+    json: options.Json = False,
+) -> None:
+    """Run a policy and save its episodes, for --data or read_episodes.
+
+    Example: `mdp-guarantees collect --env tamarisk --n-episodes 4000 --out episodes.npz`
+
+    Args:
+        n_episodes: How many to run.
+        out: A new .npz file, or a new folder for episodes.npz. By default, one under runs/.
+    """
+    if source.env is None:
+        raise ValueError("Say what to run with --env, for example --env tamarisk.")
+    file = check_new_file(out) if out and out.suffix.lower() == ".npz" else None
+    with nullcontext(file.parent) if file else new_folder(out, source.env) as folder:
+        episodes = source.collector(seed).collect(n_episodes, n_jobs=jobs)
+        path = check_new_file(file or folder / "episodes.npz")
+        episodes.save(path)
+    summary = {
+        "path": path,
+        "n_episodes": len(episodes),
+        "horizon": episodes.horizon,
+        "mean_length": episodes.lengths.mean(),
+        "mean_return": episodes.rewards.sum(axis=1).mean(),
+        "source": episodes.source.describe(),
+    }
+    if json:
+        say_json(summary)
+        return
+    say(
+        f"Wrote {len(episodes):,} episodes of {episodes.source.env}, policy "
+        f"{episodes.source.policy}, to {path}. Mean length {summary['mean_length']:.1f} steps, "
+        f"mean return {summary['mean_return']:.5g}. {episodes.source.note}".strip()
+    )

@@ -1,0 +1,30 @@
+"""Printing what `run` and `evaluate` found."""
+
+from collections.abc import Mapping
+
+from mdp_guarantees.bands.model import Model
+from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.cli.console import say, say_table
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.evaluation.coverage import Coverage
+from mdp_guarantees.report import tables
+
+
+def say_findings(
+    model: Model, results: Mapping[str, Coverage | int | None], test: Episodes
+) -> None:
+    """Print every method's row, then the model's promise and where its misses fell."""
+    source = test.source
+    policy = "" if source.logged else f", policy {source.policy}"
+    say(f"{source.env}{policy}: {len(test):,} held-out episodes")
+    say_table(**vars(tables.methods_table(model, results)))
+    say(f"{model.method}: {model.promise}")
+    say(AVERAGE_OVER_STARTS)
+    coverage = results[model.method]
+    if isinstance(coverage, Coverage):
+        say_table(**vars(tables.groups_table(coverage)))
+        say(tables.misses(coverage))
+        for warning in coverage.warnings:
+            say(f"Warning: {warning}")
+    for note in dict.fromkeys(filter(None, (*model.notes, source.note))):
+        say(f"Note: {note}")

@@ -1,0 +1,78 @@
+"""The plots and the page of one run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.evaluation.comparison import Comparison
+from mdp_guarantees.evaluation.coverage import Coverage
+from mdp_guarantees.files.output import atomic_file, write_text
+from mdp_guarantees.report import tables
+from mdp_guarantees.report.coverage_plot import coverage_figure
+from mdp_guarantees.report.fans import easy_to_hard, fan_figure
+from mdp_guarantees.report.page import embedded, render_page
+from mdp_guarantees.report.style import figure_bytes
+
+
+def write_report(
+    folder: Path, comparison: Comparison, episodes: Episodes, warnings: Sequence[str]
+) -> None:
+    """Write fans.png, coverage.png and report.html. `warnings` are those met on the way."""
+    model, coverage = comparison.model, comparison.coverage
+    held_out = len(comparison.test) > 0
+    shown = easy_to_hard(model, comparison.test if held_out else episodes)
+    images = {
+        "fans": figure_bytes(fan_figure(model, shown)),
+        "coverage": figure_bytes(coverage_figure(comparison)),
+    }
+    for name, content in images.items():
+        with atomic_file(folder / f"{name}.png") as file:
+            file.write(content)
+    source = episodes.source
+    tone, headline = _headline(coverage, model.method, warned=bool(warnings))
+    page = render_page(
+        "run.html",
+        title=source.env if source.logged else f"The policy {source.policy} on {source.env}",
+        tone=tone,
+        headline=headline,
+        promise=model.promise,
+        measured=_measured(coverage),
+        average=AVERAGE_OVER_STARTS,
+        warnings=[*warnings, *(coverage.warnings if coverage else ())],
+        notes=model.notes,
+        missing_levels=tables.missing_levels(model),
+        fans=embedded(images["fans"]),
+        narrow_fans=embedded(
+            fan_figure(model, [shown[0], shown[len(shown) // 2], shown[-1]], columns=1)
+        ),
+        coverage=embedded(images["coverage"]),
+        narrow_coverage=embedded(coverage_figure(comparison, stacked=True)),
+        method=model.method,
+        methods=tables.methods_table(model, comparison.results),
+        groups=coverage and tables.groups_table(coverage),
+        misses=coverage and tables.misses(coverage),
+        card=[*tables.card_rows(model), ("Held out", f"{len(comparison.test):,} episodes")],
+    )
+    write_text(folder / "report.html", page)
+
+
+def _headline(coverage: Coverage | None, method: str, *, warned: bool) -> tuple[str, str]:
+    if coverage is None:
+        return "unsure", "The band is calibrated, but no episode was left to check it."
+    if coverage.verdict.startswith("falls short"):
+        return "bad", f"Do not rely on this band: its coverage {coverage.verdict}."
+    headline = f"The band's coverage {'is ' * (coverage.rate < coverage.target)}{coverage.verdict}."
+    if warned or coverage.warnings:
+        return "unsure", f"{headline} Read the warnings below."
+    return "good" if coverage.rate >= coverage.target and method != "raw-qr" else "unsure", headline
+
+
+def _measured(coverage: Coverage | None) -> str:
+    if coverage is None:
+        return "The episodes in the plots below were used in the fit."
+    low, high = coverage.interval
+    return (
+        f"Of {coverage.n_episodes:,} episodes that the fit never saw, {coverage.rate:.1%} "
+        f"stayed inside (95% interval {low:.1%} to {high:.1%})."
+    )
