@@ -83,6 +83,9 @@ def novelty(
 
     with new_folder(out, "novelty") as folder:
         known, mixed = read_table(clean), read_table(mixture)
+        for table in (known, mixed):
+            if str(table.frame.iloc[-1, 0]).strip(" :").lower() in ("total", "totals", "sum"):
+                raise ValueError(f"{table.where(-1)} is a row of totals. Remove it.")
         label = known.require(label) if label else _label_column(known)
         features, left_out = _features(known, mixed, label, columns, ignore or [])
         fix = f"It is a feature of {clean}; if it should not be, name it with --ignore or --label."

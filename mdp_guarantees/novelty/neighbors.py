@@ -32,7 +32,7 @@ class NeighborScorer:
         if not len(self.reference):
             raise ValueError("reference has no rows. Give at least one row of a known kind.")
         self.n_neighbors = min(check_count("n_neighbors", n_neighbors), len(self.reference))
-        self.scale = _ranges(self.reference) if scale is None else np.array(scale, dtype=float)
+        self.scale = column_units(self.reference) if scale is None else np.array(scale, dtype=float)
         if self.scale.shape != self.reference.shape[1:] or not np.all(
             np.isfinite(self.scale) & (self.scale >= 1 / LARGEST_VALUE)
         ):
@@ -67,7 +67,7 @@ class NeighborScorer:
             raise DamagedError(f"its neighbour scorer is unusable ({error})") from error
 
 
-def _ranges(reference: np.ndarray) -> np.ndarray:
+def column_units(reference: np.ndarray) -> np.ndarray:
     """Return each column's range, or 1 for a constant column.
 
     Standard deviations would blow up a column that is rarely anything but 0. If most columns

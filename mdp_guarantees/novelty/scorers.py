@@ -11,8 +11,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from mdp_guarantees.errors import check_choice, warn
+from mdp_guarantees.novelty.adapted import AdaptedNeighbors
 from mdp_guarantees.novelty.inputs import draw_seed
-from mdp_guarantees.novelty.neighbors import NeighborScorer
 
 SCORERS = ("neighbors", "isolation-forest")
 N_TREES = 200
@@ -61,7 +61,7 @@ def fit_scorer(
 ) -> Scorer:
     """Fit a copy of `scorer`, once for each class if there are labels."""
     if isinstance(scorer, str) and scorer == "neighbors":
-        return NeighborScorer(rows)  # The nearest rows already come from the nearest class.
+        return AdaptedNeighbors(rows)  # The nearest rows already come from the nearest class.
     estimators = []
     for part in [rows] if labels is None else _classes(rows, labels):
         estimator = _forest(len(part)) if isinstance(scorer, str) else clone(scorer, safe=False)

@@ -80,7 +80,7 @@ def missed_alarm_threshold(
     miss_rate = check_probability("miss_rate", miss_rate)
     estimator = None
     if isinstance(alien_fraction, FractionEstimate):
-        alien_fraction, estimator = alien_fraction.value, alien_fraction.method
+        estimator, alien_fraction = alien_fraction.method, alien_fraction.value
         if not alien_fraction:
             raise ValueError(
                 f"{estimator} found no aliens in the mixture, so there is no recall to aim at. "

@@ -111,3 +111,5 @@ def test_bad_tables_are_named(cli, tables):
     mixture.loc[3, "load"] = np.nan
     mixture.to_csv("mixture.csv", index=False)
     assert "mixture.csv, line 5: load is empty" in cli(*COMMAND).err
+    mixture.rename(index={499: "Total"}).to_csv("mixture.csv")
+    assert "line 501 is a row of totals" in cli(*COMMAND).err
