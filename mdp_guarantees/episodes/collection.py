@@ -27,7 +27,7 @@ from mdp_guarantees.episodes.rollout import Block, Rollouts
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import check_count, warn
 from mdp_guarantees.files.references import as_function, name_of
-from mdp_guarantees.parallel import run_tasks, with_progress, worker_count
+from mdp_guarantees.parallel import Scheduler, run_tasks, with_progress, worker_count
 
 MAX_EPISODES = 10_000_000
 _KEPT_BYTES = 2**30
@@ -46,6 +46,7 @@ def collect(
     deterministic: bool = True,
     seed: int = 0,
     n_jobs: int = 1,
+    scheduler: Scheduler = None,
 ) -> Episodes:
     """Run a fixed policy from random starts. The result does not depend on the workers.
 
@@ -60,6 +61,7 @@ def collect(
         wrappers: Functions of the env, names of Gymnasium's wrappers, or `file.py:name`.
         deterministic: Passed to `predict`.
         n_jobs: Worker processes; -1 is one for each core.
+        scheduler: The address of a Dask scheduler, or a client, whose workers do the work.
     """
     collector = Collector.prepare(
         load_scenario(env, env_options, wrappers),
@@ -69,7 +71,7 @@ def collect(
         deterministic=deterministic,
         seed=seed,
     )
-    return collector.collect(n_episodes, n_jobs=n_jobs)
+    return collector.collect(n_episodes, n_jobs=n_jobs, scheduler=scheduler)
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,19 @@ class Collector:
         )
         return cls(scenario, chosen, horizon, batched, source)
 
-    def collect(self, n_episodes: int, *, n_jobs: int = 1, stream: int = 0) -> Episodes:
-        """Play the first `n_episodes` of one of the seed's independent streams."""
+    def collect(
+        self,
+        n_episodes: int,
+        *,
+        n_jobs: int = 1,
+        scheduler: Scheduler = None,
+        stream: int = 0,
+        run: Callable[..., Iterable[Block]] = run_tasks,
+    ) -> Episodes:
+        """Play the first `n_episodes` of one of the seed's independent streams.
+
+        `run` stands in for `run_tasks`, for a caller that keeps blocks as they are played.
+        """
         check_size(check_count("n_episodes", n_episodes, most=MAX_EPISODES), self.horizon)
         domain = self.source.encoder.domain
         step_bytes = len(domain.observation_names) * np.dtype(domain.dtype).itemsize
@@ -159,7 +172,8 @@ class Collector:
         workers = worker_count(n_jobs)
         if self.batched and total * self.horizon < 2_000_000:
             workers = 1  # Starting a worker takes longer than the whole job.
-        blocks = with_progress(run_tasks(rollouts, tasks, n_jobs=workers), len(tasks), "Collecting")
+        played = run(rollouts, tasks, n_jobs=workers, scheduler=scheduler)
+        blocks = with_progress(played, len(tasks), "Collecting")
         episodes = self._join(blocks, ids[:n_episodes], keeps_steps)
         check_finite("rewards", episodes.rewards)
         check_finite("starts", episodes.starts, "feature", first=0)

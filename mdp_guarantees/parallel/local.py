@@ -1,4 +1,4 @@
-"""Running independent tasks on several processes, with a progress bar."""
+"""Tasks on the processes of one machine, through joblib."""
 
 import os
 import signal
@@ -6,13 +6,10 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 from mdp_guarantees.errors import check_count
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def worker_count(n_jobs: int) -> int:
@@ -27,21 +24,20 @@ def worker_count(n_jobs: int) -> int:
         raise ValueError(f"{error} Use -1 for every core.") from None
 
 
-def run_tasks(
-    function: Callable[[Task], Result], tasks: Sequence[Task], *, n_jobs: int
-) -> Iterator[Result]:
-    """Yield `function(task)` for each task, in order."""
+def on_this_machine(
+    function: Callable[[Any], Any], tasks: Sequence[Any], workers: int
+) -> Generator[tuple[int, Any], None, None]:
+    """Yield each task's index and result as it is done."""
     from joblib import Parallel, delayed, parallel_config
 
-    workers = worker_count(n_jobs)
-    if workers == 1 or len(tasks) == 1:
-        yield from map(function, tasks)
+    if workers == 1 or len(tasks) <= 1:
+        yield from enumerate(map(function, tasks))
         return
     # joblib keeps its workers while these arguments stay the same, and replaces them otherwise.
     surroundings = (os.getpid(), os.path.realpath("."), tuple(sys.path))
     with parallel_config("loky", initializer=_follow_parent, initargs=surroundings):
-        results = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)(
-            map(delayed(function), tasks)
+        results = Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)(
+            delayed(_numbered)(function, index, task) for index, task in enumerate(tasks)
         )
     try:
         for result in results:  # noqa: UP028 (`yield from` would close it outside the filter)
@@ -50,6 +46,10 @@ def run_tasks(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # joblib warns of the tasks that an error cancels
             results.close()
+
+
+def _numbered(function: Callable[[Any], Any], index: int, task: Any) -> tuple[int, Any]:
+    return index, function(task)
 
 
 def _follow_parent(parent: int, *_: object) -> None:
@@ -63,14 +63,3 @@ def _follow_parent(parent: int, *_: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
-
-
-def with_progress(items: Iterable[Result], total: int, label: str) -> Iterator[Result]:
-    """Yield `items` while a bar on standard error counts them, if that is a terminal."""
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    if console.is_terminal or console.is_jupyter:
-        items = track(items, label, total=total, console=console, transient=True)
-    yield from items
