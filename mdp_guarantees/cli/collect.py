@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import say, say_json
-from mdp_guarantees.cli.sources import EnvOptions
+from mdp_guarantees.cli.sources import EnvOptions, Scheduler
 from mdp_guarantees.files.output import check_new_file, new_folder
 
 
@@ -15,6 +15,7 @@ def collect(
     n_episodes: int = 9000,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: Scheduler = None,
     out: Path | None = None,
     json: options.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def collect(
         raise ValueError("Say what to run with --env, for example --env tamarisk.")
     file = check_new_file(out) if out and out.suffix.lower() == ".npz" else None
     with nullcontext(file.parent) if file else new_folder(out, source.env) as folder:
-        episodes = source.collector(seed).collect(n_episodes, n_jobs=jobs)
+        episodes = source.collector(seed).collect(n_episodes, n_jobs=jobs, scheduler=scheduler)
         path = check_new_file(file or folder / "episodes.npz")
         episodes.save(path)
     summary = {

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import kept_warnings, say, say_json, tell
-from mdp_guarantees.cli.sources import EpisodeOptions
+from mdp_guarantees.cli.sources import EpisodeOptions, Scheduler
 from mdp_guarantees.files.output import new_folder, to_json, write_text
 
 
@@ -26,6 +26,7 @@ def run(
     n_test: int | None = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = -1,
+    scheduler: Scheduler = None,
     out: options.OutFolder = None,
     json: options.Json = False,
 ) -> None:
@@ -57,6 +58,8 @@ def run(
     )
     followed, jobs = Behavior.parse(behavior), worker_count(jobs)
     check_count("seed", seed, least=0)
+    if scheduler is not None and source.data:
+        raise ValueError("--scheduler only shares out collection, so --data has no use for it.")
     asked = {"n_train": n_train, "n_calibration": n_calibration, "n_test": n_test}
     name = source.data.stem if source.data else source.env or "run"
     with new_folder(out, name) as folder, kept_warnings() as warnings:
@@ -67,7 +70,7 @@ def run(
             collector = source.collector(seed)
             sizes = choose_sizes(spec, collector.horizon, asked)
             tell(f"Collecting {sizes.total:,} episodes of {collector.horizon} steps.")
-            episodes = collector.collect(sizes.total, n_jobs=jobs)
+            episodes = collector.collect(sizes.total, n_jobs=jobs, scheduler=scheduler)
         tell(f"Training on {sizes.n_train:,} episodes and calibrating on {sizes.n_calibration:,}.")
         try:
             comparison = compare_methods(

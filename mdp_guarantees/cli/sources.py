@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 _GROUP = Group("Where episodes come from", sort_key=1)
 
+Scheduler = Annotated[
+    str | None,
+    Parameter(help="The address of a Dask scheduler, tcp://HOST:8786, whose workers to use."),
+]
+
 
 @Parameter(name="*", group=_GROUP)
 @dataclass(frozen=True, kw_only=True)
