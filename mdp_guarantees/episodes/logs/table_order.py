@@ -1,0 +1,123 @@
+"""Putting the rows of a table of steps in order, by episode and then by step."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdp_guarantees.episodes.logs.roles import how_to_name
+from mdp_guarantees.files.columns import Table
+
+_NUMBERED = re.compile(r"(\D*)(\d{1,30})(?:[.,]0+)?(\D*)")
+
+
+@dataclass(frozen=True)
+class Order:
+    """The order of N rows.
+
+    Attributes:
+        rows: (N,), the table's row for each step, or a slice if they are in order as they stand.
+        lengths: (n,).
+        names: (n,), what the file calls each episode.
+    """
+
+    rows: np.ndarray | slice
+    lengths: np.ndarray
+    names: np.ndarray
+
+    def row(self, index: int) -> int:
+        """Return the table's row for a step."""
+        return index if isinstance(self.rows, slice) else int(self.rows[index])
+
+    def episode(self, index: int) -> str:
+        """Name the episode that a step belongs to."""
+        position = np.searchsorted(np.cumsum(self.lengths), index, side="right")
+        return f"episode {self.names[position]!s:.60}"
+
+
+def find_order(
+    table: Table, episode: str | None, step: str | None, flags: Mapping[str, np.ndarray]
+) -> Order:
+    """Sort the rows, and refuse a repeated or a missing step."""
+    steps = None if step is None else _whole_numbers(table, step)
+    codes, names = _unnamed(table, steps, flags) if episode is None else _episodes(table, episode)
+    later = codes[1:] > codes[:-1]
+    same = codes[1:] == codes[:-1]
+    if (later | (same if steps is None else same & (steps[1:] >= steps[:-1]))).all():
+        rows: np.ndarray | slice = slice(None)
+    else:
+        rows = np.lexsort((codes,) if steps is None else (steps, codes))
+    order = Order(rows, np.bincount(codes), names)
+    if steps is not None:
+        _check_steps(table, order, steps[rows], str(step))
+    return order
+
+
+def _whole_numbers(table: Table, column: str) -> np.ndarray:
+    if table.frame[column].dtype == np.int64:
+        return table.frame[column].to_numpy()
+    values = table.numbers(column)
+    if (wrong := (values != np.floor(values)) | (np.abs(values) > 2**53)).any():
+        raise ValueError(
+            f"{table.where(int(wrong.argmax()))}: {column} is {values[wrong][0]:g}, but must "
+            f"count the steps in whole numbers. {how_to_name('step')}"
+        )
+    return values.astype(np.int64)
+
+
+def _episodes(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """Ids such as 2 and 10, or ep2 and ep10, go by their number; others, as they first appear."""
+    codes, names = table.codes(column)
+    parts = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    if len(parts) < len(names) or len({part.group(1, 3) for part in parts}) > 1:
+        return codes, names
+    keys = [(int(part[2]), part[0]) for part in parts]
+    ranked = np.array(sorted(range(len(names)), key=keys.__getitem__))
+    in_order = (np.diff(ranked) > 0).all()
+    return codes if in_order else np.argsort(ranked)[codes], names[ranked]
+
+
+def _unnamed(
+    table: Table, steps: np.ndarray | None, flags: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    begins = np.zeros(len(table), dtype=bool)
+    for flag in flags.values():
+        begins[1:] |= flag[:-1]
+    if steps is not None:
+        begins[1:] |= steps[1:] == steps[0]
+    if not begins.any():
+        raise ValueError(
+            f"{table.path} has no flag or step that marks where an episode ends, so it needs an "
+            f"episode column. {how_to_name('episode')}"
+        )
+    codes = np.cumsum(begins)
+    return codes, np.arange(codes[-1] + 1)
+
+
+def _check_steps(table: Table, order: Order, steps: np.ndarray, column: str) -> None:
+    firsts = np.cumsum(order.lengths) - order.lengths
+    wrong = steps[1:] - steps[:-1] != 1
+    runs_on = len(firsts) > 1 and not wrong.any()  # One counter for the whole log.
+    wrong[firsts[1:] - 1] = False
+    if wrong.any():
+        index = int(wrong.argmax()) + 1
+        where = f"{table.where(order.row(index))}: {order.episode(index)}"
+        if steps[index] == steps[index - 1]:
+            raise ValueError(
+                f"{where} repeats {column} {steps[index]}, which is also on {table.unit} "
+                f"{table.lines[order.row(index - 1)]}. Remove one row, or give each episode an "
+                "id of its own."
+            )
+        raise ValueError(
+            f"{where} has a gap: {column} goes from {steps[index - 1]} to {steps[index]}. Restore "
+            f"the missing row(s). Or is another column the step? {how_to_name('step')}"
+        )
+    origin = 0 if (steps[firsts] == 0).any() else 1
+    if not runs_on and (late := steps[firsts] != origin).any():
+        index = int(firsts[late.argmax()])
+        raise ValueError(
+            f"{table.where(order.row(index))}: {order.episode(index)} begins at {column} "
+            f"{steps[index]}, not {origin}, so its start is missing. Restore the missing row(s). "
+            "Steps must count from 0, or from 1, in every episode."
+        )
