@@ -23,6 +23,8 @@ _HOMES = {
     "evaluate": "evaluation.coverage",
     "Coverage": "evaluation.coverage",
     "evaluate_arrays": "evaluation.coverage",
+    "study": "report.study",
+    "Study": "evaluation.study.results",
     "plot_fan": "report.fans",
 }
 

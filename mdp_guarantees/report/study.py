@@ -1,0 +1,94 @@
+"""`study`: from settings to a folder of results."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+from mdp_guarantees.bands.envelope import Side
+from mdp_guarantees.bands.forests import Kind
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.evaluation.study.plan import Plan, make_plan
+from mdp_guarantees.evaluation.study.results import Study
+from mdp_guarantees.evaluation.study.running import run_study
+from mdp_guarantees.evaluation.study.store import study_folder
+from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.parallel import Scheduler, check_scheduler, worker_count
+from mdp_guarantees.report.study_page import illustrate, write_study
+
+_HOW_TO_RUN = ("config", "out", "resume", "n_jobs", "scheduler")
+
+
+def study(
+    env: Any = None,
+    *,
+    data: Episodes | PathLike | None = None,
+    config: PathLike | None = None,
+    policy: Any = None,
+    behavior: Any = None,
+    deltas: Sequence[float] | None = None,
+    sizes: Sequence[int] | None = None,
+    methods: Sequence[str] | None = None,
+    repeats: int | None = None,
+    n_test: int | None = None,
+    confidence: float | EllipsisType | None = ...,
+    side: Side | None = None,
+    bounds: Any = None,
+    groups: Any = None,
+    forest: Kind | None = None,
+    sigma_floor: float | None = None,
+    horizon: int | None = None,
+    features: Any = None,
+    env_options: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+    deterministic: bool | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    n_jobs: int = 1,
+    scheduler: Scheduler = None,
+) -> Study:
+    """Measure coverage and width for every method, delta and size, over repeated splits.
+
+    Each repeat redraws the calibration and held-out episodes from one pool; the training
+    episodes stay the same. The result does not depend on the workers. A setting that is left
+    out comes from `config`, or else has the default that it has in `collect` and `fit`.
+
+    Args:
+        env: As in `collect`. It, `policy` and `behavior` may be lists: all combinations are run.
+        data: Episodes, or a log's path, in place of an env and a policy.
+        config: A TOML file of these settings.
+        deltas: By default 0.2, 0.1, 0.05 and 0.01.
+        sizes: Episodes to train on, and as many again to calibrate on. By default 250, 500,
+            1,000 and 2,000, or what `data` allows.
+        methods: By default all five.
+        repeats: By default 20.
+        n_test: Episodes held out in each repeat. By default 5,000, or what `data` allows.
+        out: A new folder for the tables, charts and report. Without it nothing is written.
+        resume: Go on with the study in `out`, which must have the same settings.
+        n_jobs: Worker processes; -1 is one for each core.
+        scheduler: The address of a Dask scheduler, or a client, whose workers do the work.
+    """
+    given = {
+        name: value
+        for name, value in locals().items()
+        if name not in _HOW_TO_RUN and value is not (... if name == "confidence" else None)
+    }
+    if resume and out is None:
+        raise ValueError("resume=True needs out=, the folder of the study to go on with.")
+    workers = worker_count(n_jobs)
+    plan = make_plan(given, config)
+    check_scheduler(scheduler)
+    if out is None:
+        return run_study(plan, None, n_jobs=workers, scheduler=scheduler)[0]
+    with study_folder(plan, out, resume=resume) as folder:
+        return complete(plan, folder, n_jobs=workers, scheduler=scheduler)
+
+
+def complete(plan: Plan, folder: Path, *, n_jobs: int, scheduler: Scheduler) -> Study:
+    """Do what is left of the study in `folder`, and write its results there."""
+    result, illustrations = run_study(
+        plan, folder, n_jobs=n_jobs, scheduler=scheduler, illustrate=illustrate
+    )
+    write_study(folder, result, illustrations, plan.warnings)
+    return result

@@ -1,0 +1,121 @@
+"""The files of a finished study: tables, JSON, charts and the page."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mdp_guarantees.bands.model import Model
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.evaluation.coverage import Coverage
+from mdp_guarantees.evaluation.study.measuring import Illustration
+from mdp_guarantees.evaluation.study.results import Study
+from mdp_guarantees.files.output import atomic_file, to_json, write_text
+from mdp_guarantees.files.tables import write_table
+from mdp_guarantees.report import study_text, tables
+from mdp_guarantees.report.fans import easy_to_hard, fan_figure
+from mdp_guarantees.report.page import embedded, render_page
+from mdp_guarantees.report.study_plots import coverage_chart, width_chart
+from mdp_guarantees.report.study_text import CaseResults
+from mdp_guarantees.report.style import figure_bytes
+from mdp_guarantees.stats.levels import percent
+
+_CHARTS = {"coverage": coverage_chart, "width": width_chart}
+
+
+def illustrate(model: Model, coverage: Coverage, held_out: Episodes) -> Illustration:
+    """Draw one band's fans and say where its misses fell. This runs where the forest is."""
+    shown = easy_to_hard(model, held_out)
+    few = [shown[0], shown[len(shown) // 2], shown[-1]]
+    facts = {
+        "band": f"{model.method} at {percent(coverage.target)}",
+        "promise": model.promise,
+        "missing_levels": tables.missing_levels(model),
+        "groups": vars(tables.groups_table(coverage)),
+        "misses": tables.misses(coverage),
+        "warnings": coverage.warnings,
+    }
+    figures = {"fans": fan_figure(model, shown), "narrow_fans": fan_figure(model, few, columns=1)}
+    return Illustration(facts, {name: figure_bytes(one) for name, one in figures.items()})
+
+
+def describe_study(study: Study, warnings: Sequence[str]) -> dict[str, Any]:
+    """Return the content of results.json."""
+    return {
+        "tally": study.tally.to_dict("records"),
+        "summary": study.summary.to_dict("records"),
+        "notes": study.notes,
+        "warnings": warnings,
+        "settings": study.settings,
+        "folder": study.folder,
+    }
+
+
+def write_study(
+    folder: Path, study: Study, illustrations: Sequence[Illustration], warnings: Sequence[str]
+) -> None:
+    """Write every result. results.json comes last, and so marks a finished study."""
+    write_table(folder / "cells.csv", study.cells)
+    sections = []
+    for number, (case, shown) in enumerate(
+        zip(study_text.by_case(study), illustrations, strict=True), 1
+    ):
+        images = dict(shown.images)
+        for name, chart in _CHARTS.items():
+            images[name] = figure_bytes(chart(case))
+            images[f"narrow_{name}"] = figure_bytes(chart(case, columns=1))
+        for name in images.keys() & {"fans", *_CHARTS}:
+            with atomic_file(folder / f"{name}{f'-{number}' * (number > 1)}.png") as file:
+                file.write(images[name])
+        sections.append(
+            {
+                "title": case.title,
+                "verdict": study_text.verdict(case),
+                "counts": case.counts,
+                "size_title": study_text.SIZE_COLUMNS[case.side][1],
+                "largest": f"{case.settings['sizes'][-1]:,}",
+                "tally": study_text.tally_table(case),
+                "settings": study_text.settings_table(case),
+                "example": shown.facts,
+                "images": {name: embedded(png) for name, png in images.items()},
+                "card": _card(study, case),
+            }
+        )
+    several = f"{len(sections)} cases"
+    page = render_page(
+        "study.html",
+        title=f"Coverage study: {sections[0]['title'] if len(sections) == 1 else several}",
+        cases=sections,
+        how_to_read=study_text.HOW_TO_READ,
+        notes=study.notes,
+        warnings=warnings,
+    )
+    write_text(folder / "report.html", page)
+    write_text(folder / "results.json", to_json(describe_study(study, warnings)))
+
+
+def _card(study: Study, case: CaseResults) -> list[tuple[str, str]]:
+    settings, source = study.settings, case.settings["source"]
+    rows = [
+        ("Log" if source["logged"] else "Env", source["env"]),
+        ("Env options", ", ".join(f"{key}={value}" for key, value in source["options"].items())),
+        ("Wrappers", ", ".join(source["wrappers"])),
+        (
+            "Policy",
+            source["policy"] + ", sampling its actions" * (source["deterministic"] is False),
+        ),
+        ("Policy fingerprint", source["policy_fingerprint"]),
+        ("Start features", source["features"] or "from the observation"),
+        ("Behaviour", case.settings["behavior"]),
+        ("Episodes", case.counts),
+        ("Sizes", "; ".join(f"{size:,}" for size in case.settings["sizes"])),
+        ("Repeats", f"{settings['repeats']:,}"),
+        ("Confidence", str(settings["confidence"] or "none")),
+        ("Sides", settings["side"]),
+        ("Groups", case.settings["groups"]),
+        ("Forest", f"{settings['forest']}, sigma floor {settings['sigma_floor']:g}"),
+        ("Seed", str(settings["seed"])),
+        ("Date", datetime.now(UTC).isoformat(timespec="seconds")),
+        ("Versions", ", ".join(map(" ".join, settings["versions"].items()))),
+    ]
+    return [(name, value) for name, value in rows if value]

@@ -1,0 +1,116 @@
+"""A study's charts: coverage and width against size, with a panel for each delta."""
+
+import math
+import textwrap
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS, METHODS
+from mdp_guarantees.report import style
+from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults
+from mdp_guarantees.stats.levels import percent
+
+_MARKERS = dict(zip(METHODS, "xsoD^", strict=True))
+_PANEL_WIDTH = 2.75
+
+
+def coverage_chart(case: CaseResults, *, columns: int = 4) -> Figure:
+    """Draw mean coverage with its interval. raw-qr, often far below, has axes of its own."""
+    raw = case.summary["method"] == "raw-qr"
+    strips = [rows for rows in (case.summary[~raw], case.summary[raw]) if len(rows)]
+    figure, panels = _panels(case, columns, (1.9, 0.8)[: len(strips)], "Coverage")
+    for delta, axes in panels.items():
+        for strip, ax in zip(strips, axes, strict=True):
+            rows = strip[strip["delta"] == delta]
+            ax.axhline(rows["target"].iloc[0], color=style.INK, linestyle="--", linewidth=1)
+            for method, places, own in _series(case, rows, spread=0.5):
+                bars = np.abs(own[["coverage_low", "coverage_high"]].T - own["coverage"])
+                ax.errorbar(places, own["coverage"], bars, capsize=2, ls="none", **_look(method))
+            ax.margins(y=0.12)
+            ax.yaxis.set_major_locator(MaxNLocator(4 if ax is axes[0] else 2, steps=[1, 2, 5, 10]))
+    what = f"Mean of {case.repeats} repeats" if case.repeats > 1 else "One repeat"
+    caption = f"{what}, with 95% intervals; the dashed line is the target. {AVERAGE_OVER_STARTS}"
+    return _finish(figure, case, caption)
+
+
+def width_chart(case: CaseResults, *, columns: int = 4) -> Figure:
+    """Draw mean width, or for a one-sided band its mean edge."""
+    column, title = SIZE_COLUMNS[case.side]
+    figure, panels = _panels(case, columns, (2.1,), title)
+    for delta, (ax,) in panels.items():
+        rows = case.summary[case.summary["delta"] == delta]
+        for method, places, own in _series(case, rows, spread=0.1):
+            ax.plot(places, own[column], linewidth=1.2, **_look(method))
+        if case.side == "both":
+            ax.update_datalim([(0, 0)])
+            ax.autoscale_view()
+            ax.set_ylim(bottom=0)
+    better = {"both": "Narrower", "lower": "Higher", "upper": "Lower"}[case.side]
+    return _finish(figure, case, f"{better} says more, provided that coverage reaches its target.")
+
+
+def _panels(
+    case: CaseResults, columns: int, heights: tuple[float, ...], title: str
+) -> tuple[Figure, dict[float, list[Axes]]]:
+    """Lay out a panel for each delta, made of one axes for each of `heights`."""
+    targets = dict(zip(case.summary["delta"], case.summary["target"], strict=True))
+    sizes = case.settings["sizes"]
+    columns = min(columns, len(targets))
+    rows = math.ceil(len(targets) / columns)
+    size = (max(4.4, _PANEL_WIDTH * columns), rows * (sum(heights) + 0.6) + 1.4)
+    figure, axes = style.new_figure(
+        rows * len(heights), columns, size=size, height_ratios=heights * rows
+    )
+    grid = np.array(axes).reshape(rows, len(heights), columns).swapaxes(1, 2)
+    stacks = grid.reshape(-1, len(heights)).tolist()
+    for ax in (ax for stack in stacks[len(targets) :] for ax in stack):
+        ax.remove()
+    for index, (stack, target) in enumerate(zip(stacks, targets.values(), strict=False)):
+        stack[0].set_title(f"Target {percent(target)}", fontsize=10)
+        for ax in stack:
+            ax.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes])
+            ax.set_xlim(-0.5, len(sizes) - 0.5)
+            ax.tick_params(labelsize=8, labelbottom=ax is stack[-1])
+            ax.tick_params("x", rotation=90 * (len(sizes) > 5))
+            if index % columns == 0:
+                ax.set_ylabel(title if ax is stack[0] else "raw-qr", fontsize=9)
+        stack[-1].set_xlabel("Episodes to train, and to calibrate", fontsize=8)
+    return figure, dict(zip(targets, stacks, strict=False))
+
+
+def _series(
+    case: CaseResults, rows: pd.DataFrame, *, spread: float
+) -> list[tuple[str, np.ndarray, pd.DataFrame]]:
+    """Return each method's rows, at places a little apart so that none hides another."""
+    methods = list(dict.fromkeys(rows["method"]))
+    shifts = np.linspace(-spread / 2, spread / 2, len(methods)) * (len(methods) > 1)
+    places = np.arange(len(case.settings["sizes"]))
+    return [
+        (method, places + shift, rows[rows["method"] == method])
+        for method, shift in zip(methods, shifts, strict=True)
+    ]
+
+
+def _look(method: str) -> dict:
+    return {"color": style.METHOD_COLORS[method], "marker": _MARKERS[method], "markersize": 4}
+
+
+def _finish(figure: Figure, case: CaseResults, caption: str) -> Figure:
+    width = figure.get_figwidth()
+    figure.legend(
+        handles=[Line2D([], [], label=method, **_look(method)) for method in case.tally["method"]],
+        title=style.plain(textwrap.fill(case.title[:200], int(width * 11))),
+        loc="outside upper center",
+        ncols=5 if width > 6 else 3,
+        frameon=False,
+        fontsize=9,
+    )
+    missing = " A missing point had too few episodes." * bool(case.summary["coverage"].isna().any())
+    text = textwrap.fill(f"{caption}{missing} {case.note}", int(width * 15))
+    figure.supxlabel(style.plain(text), fontsize=8, color="#555555")
+    return figure

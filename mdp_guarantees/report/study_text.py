@@ -1,0 +1,167 @@
+"""A study's results in words and rows of text, the same on the terminal and in its page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mdp_guarantees.evaluation.study.results import NAMES, Study
+from mdp_guarantees.report.tables import TextTable, number
+from mdp_guarantees.stats.levels import percent
+
+#: For each side, the column by which bands are compared, and its title.
+SIZE_COLUMNS = {
+    "both": ("mean_width", "Mean width"),
+    "lower": ("mean_lower", "Mean floor"),
+    "upper": ("mean_upper", "Mean ceiling"),
+}
+HOW_TO_READ = (
+    "The tally counts the settings (a delta and a size) in which the first repeat's coverage is at "
+    "least 1 - delta; one with too few episodes never counts. A correct strict band reaches its "
+    "target in only about half of repeats, so one tally is mostly luck: judge by mean coverage "
+    "and its interval."
+)
+
+
+@dataclass(frozen=True)
+class CaseResults:
+    """The part of a study that is about one env, policy and behaviour."""
+
+    settings: dict[str, Any]
+    side: str
+    repeats: int
+    summary: pd.DataFrame
+    tally: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        case = self.settings
+        policy = "" if case["source"]["logged"] else f", policy {case['policy']}"
+        return f"{case['env']}{policy}, {case['behavior']}"
+
+    @property
+    def note(self) -> str:
+        """The sentence that every output about this env must carry."""
+        return self.settings["source"]["note"]
+
+    @property
+    def counts(self) -> str:
+        case = self.settings
+        pool = case["n_episodes"] - case["sizes"][-1]
+        return (
+            f"{case['n_episodes']:,} episodes of {case['horizon']} steps. Size is the number that "
+            f"train, and again that calibrate; {case['n_test']:,} are held out from a pool of "
+            f"{pool:,}."
+        )
+
+
+def by_case(study: Study) -> list[CaseResults]:
+    """Split the tables by case, in the order of the settings."""
+    return [
+        CaseResults(
+            case,
+            study.settings["side"],
+            study.settings["repeats"],
+            *(
+                table[(table[NAMES] == [case[name] for name in NAMES]).all(axis=1)]
+                for table in (study.summary, study.tally)
+            ),
+        )
+        for case in study.settings["cases"]
+    ]
+
+
+def tally_table(case: CaseResults) -> TextTable:
+    """One row for each method: the slides' tally, and beside it what the repeats say."""
+    rows = [
+        [
+            row.method,
+            f"{row.reached}/{row.settings}",
+            str(row.too_few),
+            f"{row.mean_reached:.1f} ({row.least_reached} to {row.most_reached})",
+            str(row.falls_short),
+        ]
+        for row in case.tally.itertuples()
+    ]
+    columns = ["Method", "Tally", "Too few episodes", "Tally over repeats", "Clearly under target"]
+    return TextTable(columns, rows)
+
+
+def settings_table(case: CaseResults) -> TextTable:
+    """One row for each method, delta and size."""
+    column, title = SIZE_COLUMNS[case.side]
+    rows = []
+    for row in case.summary.itertuples():
+        figures = ["-", "-", "0%", "-"]
+        if pd.notna(row.coverage):
+            figures = [
+                f"{row.coverage:.4f}",
+                f"{row.coverage_low:.4f} to {row.coverage_high:.4f}",
+                f"{row.share_reached:.0%}",
+                number(getattr(row, column)),
+            ]
+        remarks = ["clearly under target"] if row.falls_short else []
+        if row.repeats_too_few:
+            some = f" in {row.repeats_too_few} repeats" * (row.repeats_too_few < case.repeats)
+            remarks.append(f"needs {row.episodes_needed:,}{some}")
+        rows.append([row.method, f"{row.delta:g}", f"{row.size:,}", *figures, "; ".join(remarks)])
+    columns = ["Method", "Delta", "Size", "Coverage", "95% interval", "Reached", title, "Remark"]
+    return TextTable(columns, rows)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a case shows. `tone` is good, unsure or bad."""
+
+    tone: str
+    headline: str
+    details: list[str]
+
+
+def verdict(case: CaseResults) -> Verdict:
+    """Judge the methods that have a guarantee by their mean coverage, never by a tally."""
+    promised = case.summary[case.summary["method"] != "raw-qr"]
+    measured = promised[promised["coverage"].notna()]
+    short = case.tally[(case.tally["method"] != "raw-qr") & (case.tally["falls_short"] > 0)]
+    if len(short):
+        which = ", ".join(
+            f"{r.method} in {r.falls_short} of {r.settings}" for r in short.itertuples()
+        )
+        tone, headline = "bad", f"Mean coverage is clearly under target: {which} settings."
+    elif measured.empty:
+        why = "too few episodes" if len(promised) else "only raw-qr was run"
+        tone, headline = "unsure", f"No guarantee was checked: {why}."
+    elif case.repeats == 1:
+        tone, headline = "unsure", "One repeat cannot tell a faulty method from bad luck."
+    elif (measured["target"] - measured["coverage_low"] > measured["delta"]).mean() >= 0.5:
+        tone = "unsure"
+        headline = "No guarantee is contradicted, but the episodes or repeats are too few to tell."
+    else:
+        tone, headline = "good", "Every method with a guarantee is consistent with its target."
+    details = [_best(case, measured)] if len(measured) and short.empty else []
+    if lacking := int((promised["repeats_too_few"] > 0).sum()):
+        details.append(
+            f"{lacking} of the {len(promised)} bands with a guarantee had too few calibration "
+            f"episodes; the most demanding needs {promised['episodes_needed'].max():,}."
+        )
+    for row in case.tally[case.tally["method"] == "raw-qr"].itertuples():
+        details.append(
+            f"raw-qr, which has no guarantee, is clearly under target in {row.falls_short} of "
+            f"{row.settings} settings."
+        )
+    return Verdict(tone, headline, details)
+
+
+def _best(case: CaseResults, measured: pd.DataFrame) -> str:
+    """Name the method that says most, at the largest size and the delta nearest to 0.1."""
+    column, title = SIZE_COLUMNS[case.side]
+    rows = measured[measured["size"] == measured["size"].max()]
+    rows = rows[rows["delta"] == min(rows["delta"], key=lambda delta: abs(delta - 0.1))]
+    best = rows.sort_values(column, ascending=case.side != "lower", kind="stable").iloc[0]
+    word = {"both": "narrowest band", "lower": "highest floor", "upper": "lowest ceiling"}
+    return (
+        f"For a target of {percent(best['target'])} at size {best['size']:,}, {best['method']} "
+        f"gives the {word[case.side]} with a guarantee: {title.lower()} {number(best[column])}, "
+        f"coverage {best['coverage']:.1%} ({best['coverage_low']:.1%} to "
+        f"{best['coverage_high']:.1%})."
+    )
