@@ -14,10 +14,20 @@ LEAF_SIZE = 20
 
 
 class _TreesOnly(RandomForestQuantileRegressor):
-    """quantile-forest without its table of leaves, for which `Reader` stands in.
+    """quantile-forest's trees, without two costs that hold the interpreter lock.
 
-    That table pads every node to the largest leaf, and takes a third of the time of a fit.
+    One is its table of leaves, which pads every node to the largest leaf; `Reader` stands in
+    for it. The other is cloning each tree by inspecting signatures. If a later release drops
+    either hook, fitting is slower and the trees are the same.
     """
+
+    def _make_estimator(self, append: bool = True, random_state: Any = None) -> Any:
+        settings = {name: getattr(self, name) for name in self.estimator_params}
+        settings["random_state"] = random_state.randint(np.iinfo(np.int32).max)
+        tree = type(self.estimator)(**settings)
+        if append:
+            self.estimators_.append(tree)
+        return tree
 
     def _get_y_train_leaves(self, *args: Any, **kwargs: Any) -> np.ndarray:
         return np.zeros((1, 1, self.n_outputs_, 1), dtype=np.int64)

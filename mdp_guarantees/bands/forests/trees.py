@@ -11,6 +11,7 @@ from mdp_guarantees.files.archive import Arrays, require
 
 LEAF = -1
 MAX_DEPTH = 1000
+_BLOCK = 16
 
 
 class Trees(NamedTuple):
@@ -91,9 +92,18 @@ def _walk(
     starts: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
+    """Move a block of starts down together, so that their reads from memory overlap."""
     for tree in range(len(roots) - 1):
-        for i in range(len(starts)):
-            node = roots[tree]
-            while feature[node] != LEAF:
-                node += 1 + (skip[node] - 1) * (starts[i, feature[node]] > threshold[node])
-            leaves[tree, i] = node
+        for first in range(0, len(starts), _BLOCK):
+            block, nodes = starts[first : first + _BLOCK], leaves[tree, first : first + _BLOCK]
+            for i in range(len(nodes)):
+                nodes[i] = roots[tree]
+            moving = feature[roots[tree]] != LEAF
+            while moving:
+                moving = False
+                for i in range(len(nodes)):
+                    node = np.uint32(nodes[i])
+                    right = block[i, np.uint32(max(feature[node], 0))] > threshold[node]
+                    fork = feature[node] != LEAF
+                    nodes[i] += fork * (1 + (skip[node] - 1) * right)
+                    moving |= fork

@@ -18,7 +18,7 @@ from mdp_guarantees.bands.envelope import Side
 from mdp_guarantees.bands.tight.growing import N_TARGETS, N_TREES, draw_subsamples, grow_trees
 from mdp_guarantees.bands.tight.shape import TightShape
 from mdp_guarantees.bands.tight.tables import LeafIndex, average, leaf_quantiles
-from mdp_guarantees.bands.tight.trend import fit_trend, principal_axes
+from mdp_guarantees.bands.tight.trend import fences, fit_trend, principal_axes
 from mdp_guarantees.bands.tight.tuning import tune_weights
 
 _LEVELS = (0.02, 0.2, 0.5, 0.8, 0.98)
@@ -26,7 +26,7 @@ _TREND_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _MAX_TABLE_VALUES = 50_000_000
 _MAX_TUNING_VALUES = 2_000_000
 _MAX_UNITS = 1e9
-_LEAF = 15
+_LEAF_SIZE = 45
 
 
 def fit_tight(
@@ -56,19 +56,19 @@ def fit_tight(
     with np.errstate(over="ignore"):
         curves = np.clip((behaviors - origin) / unit, -_MAX_UNITS, _MAX_UNITS)
     # Squared errors would chase the few wildest episodes.
-    tamed = np.clip(curves, *np.quantile(curves, [0.01, 0.99], axis=0))
+    tamed = np.clip(curves, *fences(curves))
     trend, features, expected = fit_trend(starts, tamed, rng=rng, n_jobs=n_jobs)
 
     seen = draw_subsamples(n, rng)
     targets = _leaf_targets(tamed, expected, rng)
-    leaf_size = _leaf_size(n, horizon)
+    leaf_size = _leaf_size(tamed, expected)
     trees = grow_trees(features, targets, seen, leaf_size=leaf_size, rng=rng, n_jobs=n_jobs)
     index = LeafIndex(trees)
     leaves = index.leaves(features)
     kinds = curves, curves - expected
     tables = [leaf_quantiles(index, leaves, seen, values, _LEVELS, n_jobs) for values in kinds]
 
-    rows = rng.permutation(n)[: max(_MAX_TUNING_VALUES // max(horizon, 200), 1000)]
+    rows = rng.permutation(n)[: max(_MAX_TUNING_VALUES // max(horizon, 200), 300)]
     unseen = np.ascontiguousarray(np.where(seen, -1, leaves)[:, rows])
     quantiles = [
         average(table.reshape(len(table), -1), unseen).reshape(len(rows), -1, horizon)
@@ -120,10 +120,15 @@ def _leaf_targets(curves: np.ndarray, expected: np.ndarray, rng: np.random.Gener
     return np.hstack(parts)
 
 
-def _leaf_size(n: int, horizon: int) -> int:
-    """Grow leaves slowly with the data, and further if their table would be too large."""
-    affordable = n * N_TREES * 2 * len(_LEVELS) * horizon // (2 * _MAX_TABLE_VALUES)
-    return max(5, round(_LEAF * (n / 3000) ** 0.3), affordable)
+def _leaf_size(curves: np.ndarray, expected: np.ndarray) -> int:
+    """Pool more episodes when there are more, and when the start explains less of them.
+
+    Leaves grow further if their tables would not fit in memory.
+    """
+    n = len(curves)
+    unexplained = min(np.abs(curves - expected).sum() / (np.abs(curves).sum() + 1e-12), 1)
+    wanted = round(_LEAF_SIZE * (n / 3000) ** 0.3 * unexplained**0.5)
+    return max(5, wanted, curves.size * N_TREES * len(_LEVELS) // _MAX_TABLE_VALUES)
 
 
 def _median(quantiles: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from mdp_guarantees.bands.envelope import Envelope, Side
-from mdp_guarantees.bands.forests.arrays import as_starts, stored
+from mdp_guarantees.bands.forests.arrays import as_starts, distinct_rows, stored
 from mdp_guarantees.bands.forests.threads import batches, in_threads
 from mdp_guarantees.bands.forests.trees import trees_from_arrays
 from mdp_guarantees.bands.tight.tables import LeafIndex, average
@@ -50,7 +50,9 @@ class TightShape:
     def envelope(self, starts: np.ndarray, *, n_jobs: int = 1) -> Envelope:
         """Return the bands centre - beta * reach below to centre + beta * reach above."""
         starts = as_starts(starts, self.n_features)
-        centre, below, above = result = np.empty((3, len(starts), self.horizon))
+        first, which = distinct_rows(starts)
+        starts = starts[first]
+        result = np.empty((3, len(starts), self.horizon))
         table = self.table.reshape(len(self.table), -1)
 
         def read(rows: slice) -> None:
@@ -64,6 +66,7 @@ class TightShape:
             np.clip(parts[:, 1:].swapaxes(0, 1), _TINY, _HUGE, out=result[1:, rows])
 
         in_threads(read, batches(len(starts), _BATCH), n_jobs)
+        centre, below, above = result.take(which, axis=1)
         lower = np.full_like(centre, -np.inf) if self.side == "upper" else centre
         upper = np.full_like(centre, np.inf) if self.side == "lower" else centre
         return Envelope(lower, upper, below, above, centre)

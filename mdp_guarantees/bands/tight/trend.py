@@ -44,9 +44,8 @@ def fit_trend(
     """Return the trend, the starts' tree features, and each curve as predicted without it."""
     basis = principal_axes(curves, N_COMPONENTS, rng)
     targets = curves @ basis.T
-    limits = np.quantile(starts, [0.005, 0.995], axis=0, method="nearest")
-    rare = limits[0] == limits[1]
-    limits[:, rare] = starts[:, rare].min(axis=0), starts[:, rare].max(axis=0)
+    limits, extremes = fences(starts), np.array([starts.min(axis=0), starts.max(axis=0)])
+    limits = np.where(limits[0] < limits[1], limits, extremes)
     linear, errors = _ridge(_scaled(starts, limits), targets)
     features, fitted = _linear_part(starts, limits, linear)
 
@@ -63,6 +62,14 @@ def fit_trend(
     trust = np.clip((unseen * errors).sum(axis=0) / ((unseen**2).sum(axis=0) + 1e-12), 0, 1)
     trend = Trend(limits, linear, index, (table * trust).astype(np.float32), basis)
     return trend, features, (targets - errors + trust * unseen) @ basis
+
+
+def fences(columns: np.ndarray) -> np.ndarray:
+    """Return the limits past which a value is wild, shape (2, n_columns)."""
+    low, high = np.quantile(columns, [0.02, 0.98], axis=0, method="nearest")
+    margin = high / 4 - low / 4
+    with np.errstate(over="ignore"):
+        return np.nan_to_num(np.array([low - margin, high + margin]))
 
 
 def principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
