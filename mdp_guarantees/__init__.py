@@ -26,6 +26,17 @@ _HOMES = {
     "study": "report.study",
     "Study": "evaluation.study.results",
     "plot_fan": "report.fans",
+    "fit_gate": "operations.gate_fitting",
+    "Gate": "operations.gate",
+    "Decision": "operations.gate",
+    "Monitor": "operations.monitor",
+    "Watcher": "operations.watcher",
+    "Status": "operations.status",
+    "Alarm": "operations.status",
+    "DriftDetector": "operations.drift",
+    "fit_forecaster": "operations.forecast_fitting",
+    "Forecaster": "operations.forecaster",
+    "plot_forecast": "report.forecast",
 }
 
 
