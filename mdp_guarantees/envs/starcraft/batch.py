@@ -16,7 +16,7 @@ def simulate(
     """Play the episodes that the env would play after `reset(seed=seed % 2**32)`."""
     draws = [draw(settings, np.random.default_rng(seed % 2**32)) for seed in seeds.tolist()]
     engine = Simulator(settings)
-    battles = Battles(settings, engine, np.array(draws))
+    battles = Battles(settings, engine, draws)
     blue, red = np.split(engine.units, [settings.blue_slots], axis=1)
     blue_type, red_type = settings.unit_types
 

@@ -17,6 +17,7 @@ from mdp_guarantees.envs.starcraft.units import BLUE_COLUMNS, HEALTH, RED_COLUMN
 from mdp_guarantees.files.settings import build_settings
 
 _NAMES = ("blue_units", "red_units", "blue_health", "red_health", "health_lead", "distance")
+_SCATTERS = 15
 _ARMIES = re.compile(r"\s*(\d{1,9})\s*(?:vs?\.?|,)\s*(\d{1,9})\s*", re.IGNORECASE)
 
 
@@ -50,19 +51,23 @@ class BattleDomain(Domain):
         return f"{recorded[0]:g}v{recorded[1]:g}"
 
     def parse_start(self, text: str) -> np.ndarray:
+        """Read "12v8" as those armies, at the distance that is usual for them."""
         found = _ARMIES.fullmatch(text)
         if not found or not all(1 <= int(size) <= MAX_ARMY for size in found.groups()):
             raise ValueError(
                 f"The start {text!r} must be Blue's and Red's numbers of units, each from 1 to "
                 f"{MAX_ARMY}, as in 12v8."
             )
-        observation = {}
-        for side, size, unit, x in zip(
-            ("blue", "red"), found.groups(), self.battle.unit_types, (BLUE_X, RED_X), strict=True
+        from mdp_guarantees.envs.starcraft.summary import summarize
+
+        rng, tables = np.random.default_rng(0), []
+        for size, unit, x in zip(
+            map(int, found.groups()), self.battle.unit_types, (BLUE_X, RED_X), strict=True
         ):
-            table = observation[side] = np.zeros((int(size), BLUE_COLUMNS))
-            table[:, :HEALTH], table[:, HEALTH] = formation(int(size), unit, x), unit.health
-        return self.record(observation | {"red": observation["red"][:, :RED_COLUMNS]})
+            table = np.full((_SCATTERS, size, RED_COLUMNS), unit.health, np.float32)
+            table[..., :HEALTH] = [formation(unit, x, rng.random((size, 2))) for _ in table]
+            tables.append(table)
+        return np.median(summarize(*tables), axis=0)
 
     def groups(self, starts: np.ndarray) -> np.ndarray | None:
         """Group by Blue's lead in units, cut into up to five about equally likely parts."""
@@ -150,6 +155,7 @@ def _tables(observation: Any) -> tuple[np.ndarray, np.ndarray]:
     if not (shaped and np.isfinite(blue.sum() + red.sum())):
         raise ValueError(
             f"The observation {observation!r:.80} must be a dict of finite tables, 'blue' with "
-            f"{BLUE_COLUMNS} columns and 'red' with {RED_COLUMNS}. A start can also be text: '12v8'."
+            f"{BLUE_COLUMNS} columns and 'red' with {RED_COLUMNS}. A start can also be text, "
+            "such as '12v8'."
         )
     return blue, red

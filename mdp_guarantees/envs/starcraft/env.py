@@ -37,8 +37,8 @@ class BattleEnv(gym.Env):
     after Red's army. `countdown`: the steps left before the reinforcements set out.
 
     ## Start
-    Uniformly drawn armies, or `reset(options={"start": "12v8"})`. The option `reinforcements`
-    fixes their number.
+    Two loose blocks of uniformly drawn sizes, or `reset(options={"start": "12v8"})`. The option
+    `reinforcements` fixes their number.
 
     ## Rewards
     +1 for a Red unit destroyed, -1 for a Blue unit lost, and +5 for winning.
@@ -94,9 +94,10 @@ class BattleEnv(gym.Env):
         super().reset(seed=seed)
         drawn = rules.draw(self._settings, self.np_random)
         if options:
-            self._choose(drawn, **known_keys(options, ["start", "reinforcements"], "reset"))
+            chosen = known_keys(options, ["start", "reinforcements"], "reset")
+            drawn = drawn._replace(**self._sizes(**chosen))
         self._battle = None
-        self._battle = rules.Battles(self._settings, self._engine, np.array([drawn]))
+        self._battle = rules.Battles(self._settings, self._engine, [drawn])
         return self._observe(self._battle)
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -121,21 +122,22 @@ class BattleEnv(gym.Env):
         self._battle = None
         self._engine.close()
 
-    def _choose(self, drawn: list[int], start: Any = None, reinforcements: Any = None) -> None:
+    def _sizes(self, start: Any = None, reinforcements: Any = None) -> dict[str, Any]:
+        sizes = {}
         if start is not None:
             read = self.domain.parse_start if isinstance(start, str) else self.domain.record
             blue, red = read(start)[:2]
-            drawn[rules.BLUE] = check_count("blue", int(blue))
-            drawn[rules.RED] = check_count("red", int(red))
+            sizes = {"blue": check_count("blue", int(blue)), "red": check_count("red", int(red))}
         if reinforcements is not None:
-            drawn[rules.REINFORCEMENTS] = check_count("reinforcements", reinforcements, least=0)
-        for name, size in zip(("blue", "red", "reinforcements"), drawn, strict=False):
+            sizes["reinforcements"] = check_count("reinforcements", reinforcements, least=0)
+        for name, size in sizes.items():
             least, most = getattr(self._settings, name)
             if size > most:
                 raise ValueError(
                     f"This env has room for {name} up to {most}, not {size}. Make it with "
                     f"{name}=[{least}, {size}]."
                 )
+        return sizes
 
     def _checked(self, action: Any) -> np.ndarray:
         codes = np.asarray(action)

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,9 @@ class Installation:
 def find_installation(map_file: str | os.PathLike[str]) -> Installation:
     """Check all that can be checked without a launch. `map_file` is relative to the game's Maps."""
     try:
-        run_configs = importlib.import_module("pysc2.run_configs")
+        # The protocol's generated code sets off a hundred of these, which no user can act on.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            run_configs = importlib.import_module("pysc2.run_configs")
     except (ImportError, TypeError) as error:  # The TypeError is how a newer protobuf refuses.
         cause = str(error).partition("\n")[0]
         raise SetupError(

@@ -35,13 +35,13 @@ class GameProcess:
                 subprocess.Popen(
                     [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), config.tmp_dir],
                     stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     bufsize=0,
                     start_new_session=True,  # Out of reach of a Ctrl-C or a closing terminal.
                 )
             )
-            stack.callback(watchdog.kill)
+            stack.callback(_dismiss, watchdog)
             # Connecting comes later, so that the watchdog knows of the game while it loads.
             with _output_to_stderr():
                 game = config.start(want_rgb=False, host=_HOST, port=_free_port(), connect=False)
@@ -57,6 +57,11 @@ class GameProcess:
 def _close(stack: ExitStack, owner: int) -> None:
     if os.getpid() == owner:  # A fork's copy of the object must leave the game alone.
         stack.close()
+
+
+def _dismiss(watchdog: subprocess.Popen) -> None:
+    with suppress(subprocess.TimeoutExpired):  # Its output closes when it ends.
+        watchdog.communicate(b"done\n", timeout=10)
 
 
 def _quit(controller: Any) -> None:
@@ -85,13 +90,13 @@ def _output_to_stderr() -> Iterator[None]:
 @contextmanager
 def _no_proxy() -> Iterator[None]:
     """The websocket client would send even a loopback connection through `http_proxy`."""
-    saved = os.environ.get("no_proxy")  # noqa: SIM112
+    saved = os.environ.get("no_proxy")
     others = saved or os.environ.get("NO_PROXY")
-    os.environ["no_proxy"] = f"{others},{_HOST}" if others else _HOST  # noqa: SIM112
+    os.environ["no_proxy"] = f"{others},{_HOST}" if others else _HOST
     try:
         yield
     finally:
         if saved is None:
             os.environ.pop("no_proxy", None)
         else:
-            os.environ["no_proxy"] = saved  # noqa: SIM112
+            os.environ["no_proxy"] = saved

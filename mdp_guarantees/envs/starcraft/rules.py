@@ -1,6 +1,7 @@
 """The rules of the battle, for any engine and any number of battles side by side."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numba
 import numpy as np
@@ -9,9 +10,6 @@ from mdp_guarantees.envs.starcraft.actions import as_orders
 from mdp_guarantees.envs.starcraft.arena import BLUE_X, RED_X, REINFORCEMENT_X, formation
 from mdp_guarantees.envs.starcraft.settings import BattleSettings
 from mdp_guarantees.envs.starcraft.units import HEALTH
-
-#: The columns of a battle's draw.
-BLUE, RED, REINFORCEMENTS, SEED = range(4)
 
 
 class Engine(Protocol):
@@ -36,11 +34,26 @@ class Engine(Protocol):
         """Release whatever the engine holds."""
 
 
-def draw(settings: BattleSettings, rng: np.random.Generator) -> list[int]:
-    """Draw the sizes of Blue, Red and the reinforcements, each uniformly, and the game's seed."""
+class Draw(NamedTuple):
+    """All that is random in a battle. `scatter` (slots, 2) is for `arena.formation`."""
+
+    blue: int
+    red: int
+    reinforcements: int
+    seed: int
+    scatter: np.ndarray
+
+
+def draw(settings: BattleSettings, rng: np.random.Generator) -> Draw:
+    """Draw each part of a battle uniformly, and independently of the others."""
     spans = (settings.blue, settings.red, settings.reinforcements, (0, 2**32 - 1))
     shares = rng.random(len(spans)).tolist()
-    return [low + int(u * (high - low + 1)) for (low, high), u in zip(spans, shares, strict=True)]
+    blue, red, reinforcements, seed = (
+        low + int(share * (high - low + 1))
+        for (low, high), share in zip(spans, shares, strict=True)
+    )
+    scatter = rng.random((settings.blue_slots + settings.red_slots, 2))
+    return Draw(blue, red, reinforcements, seed, scatter)
 
 
 class Battles:
@@ -53,21 +66,19 @@ class Battles:
         arrived: (n,), the reinforcements that have come so far.
     """
 
-    def __init__(self, settings: BattleSettings, engine: Engine, draws: np.ndarray) -> None:
-        """Field the armies of `draws` (n, 4), whose rows are as `draw` gives them."""
+    def __init__(self, settings: BattleSettings, engine: Engine, draws: Sequence[Draw]) -> None:
         self._settings, self._engine, self._draws = settings, engine, draws
         self._payoffs = (settings.kill_reward, settings.loss_penalty, settings.win_reward)
-        self._standing = draws[:, [BLUE, RED]].copy()
+        self._standing = np.array([(drawn.blue, drawn.red) for drawn in draws])
         self.steps = 0
         self.running = np.ones(len(draws), dtype=bool)
         self.won = np.zeros(len(draws), dtype=bool)
         self.arrived = np.zeros(len(draws), dtype=np.int64)
 
-        blue_type, red_type = settings.unit_types
-        engine.begin(draws[:, SEED])
-        for battle, (blue, red) in enumerate(self._standing.tolist()):
-            engine.spawn(battle, 0, formation(blue, blue_type, BLUE_X))
-            engine.spawn(battle, settings.blue_slots, formation(red, red_type, RED_X))
+        engine.begin(np.array([drawn.seed for drawn in draws]))
+        for battle, drawn in enumerate(draws):
+            self._field(battle, 0, drawn.blue, BLUE_X)
+            self._field(battle, settings.blue_slots, drawn.red, RED_X)
         engine.advance(np.zeros((len(draws), settings.blue_slots, 4), np.float32), 0, self.running)
 
     @property
@@ -96,14 +107,17 @@ class Battles:
         )
 
     def _reinforce(self) -> None:
-        self.arrived = self._draws[:, REINFORCEMENTS] * self.running
-        self._standing[:, RED] += self.arrived
+        self.arrived = self.running * [drawn.reinforcements for drawn in self._draws]
+        self._standing[:, 1] += self.arrived
         for battle in np.flatnonzero(self.arrived).tolist():
-            self._engine.spawn(
-                battle,
-                self._settings.blue_slots + int(self._draws[battle, RED]),
-                formation(int(self.arrived[battle]), self._settings.unit_types[1], REINFORCEMENT_X),
-            )
+            drawn = self._draws[battle]
+            first_slot = self._settings.blue_slots + drawn.red
+            self._field(battle, first_slot, drawn.reinforcements, REINFORCEMENT_X)
+
+    def _field(self, battle: int, first_slot: int, count: int, x: float) -> None:
+        unit = self._settings.unit_types[first_slot >= self._settings.blue_slots]
+        scatter = self._draws[battle].scatter[first_slot : first_slot + count]
+        self._engine.spawn(battle, first_slot, formation(unit, x, scatter))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -131,9 +145,9 @@ def _settle(
         won[b] = blue > 0 and red == 0 and not pending
         running[b] = blue > 0 and not won[b]
         rewards[b] = (
-            kill_reward * (standing[b, RED] - red)
-            - loss_penalty * (standing[b, BLUE] - blue)
+            kill_reward * (standing[b, 1] - red)
+            - loss_penalty * (standing[b, 0] - blue)
             + win_reward * won[b]
         )
-        standing[b, BLUE], standing[b, RED] = blue, red
+        standing[b, 0], standing[b, 1] = blue, red
     return rewards

@@ -27,6 +27,6 @@ def summarize(blue: np.ndarray, red: np.ndarray) -> np.ndarray:
                         dx, dy = red[b, j, X] - blue[b, i, X], red[b, j, Y] - blue[b, i, Y]
                         least = min(least, dx * dx + dy * dy)
         rows[b, 4] = rows[b, 2] - rows[b, 3]
-        # Rounded, so that the game's grid of positions does not make equal starts differ.
+        # Rounded, so that starts repeat: a forest predicts each distinct start only once.
         rows[b, 5] = np.rint(10 * math.sqrt(least)) / 10 if least < np.inf else 0
     return rows
