@@ -1,26 +1,62 @@
 """Opening whatever a fit has saved."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from mdp_guarantees.bands.model import Model
 from mdp_guarantees.bands.model_file import unpack_model
 from mdp_guarantees.files.archive import Arrays, Header, read_archive
 from mdp_guarantees.files.output import PathLike
 
+if TYPE_CHECKING:
+    from mdp_guarantees.operations.gate import Gate
+
 
 def load(path: PathLike, *, features: Any = None, behavior: Any = None, groups: Any = None) -> Any:
-    """Read a saved model. Nothing that the file names is imported or run.
+    """Read a saved model, gate or forecaster. Nothing that the file names is imported or run.
 
     Files record a user's own functions by name only. Give them again here; a step that needs a
     missing one is refused with its name.
     """
-    return load_model(path, features=features, behavior=behavior, groups=groups)
+    functions = {"features": features, "behavior": behavior, "groups": groups}
+    kinds: dict[str, Callable[..., Any]] = {
+        "model": _model,
+        "gate": _gate,
+        "forecaster": _forecaster,
+    }
+    return read_archive(path, {kind: partial(build, **functions) for kind, build in kinds.items()})
 
 
 def load_model(path: PathLike, **functions: Any) -> Model:
     """Read a file that must hold a model."""
+    return read_archive(path, {"model": partial(_model, **functions)})
 
-    def build(header: Header, arrays: Arrays) -> Model:
-        return Model(unpack_model(header, arrays, **functions))
 
-    return read_archive(path, {"model": build})
+def load_gate(path: PathLike, **functions: Any) -> "Gate":
+    """Read a file that must hold a gate."""
+    return read_archive(path, {"gate": partial(_gate, **functions)})
+
+
+def _model(header: Header, arrays: Arrays, **functions: Any) -> Model:
+    return Model(unpack_model(header, arrays, **functions))
+
+
+def _gate(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> "Gate":
+    # Imported here, so that reading a model does not wait for SciPy's spatial trees.
+    from mdp_guarantees.operations.gate import unpack_gate
+
+    _refuse_groups(groups, "gate")
+    return unpack_gate(header, arrays, **functions)
+
+
+def _forecaster(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> Any:
+    from mdp_guarantees.operations.forecaster import unpack_forecaster
+
+    _refuse_groups(groups, "forecaster")
+    return unpack_forecaster(header, arrays, **functions)
+
+
+def _refuse_groups(groups: Any, kind: str) -> None:
+    if groups is not None:
+        raise ValueError(f"groups= was given, but a {kind} has no groups. Leave it out.")

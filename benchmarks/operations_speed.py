@@ -1,0 +1,70 @@
+"""What the monitor adds to a step, as a multiple of one CartPole step. The target is at most 1.
+
+python benchmarks/operations_speed.py
+"""
+
+import time
+
+import gymnasium as gym
+import numpy as np
+
+import mdp_guarantees as mg
+
+ENV, STEPS, REPEATS = "CartPole-v1", 3000, 15
+
+
+def balancing(observation):
+    return int(observation[2] + 0.5 * observation[3] > 0)
+
+
+def leaning(observation):
+    return int(observation[2] > 0)
+
+
+def record(policy):
+    """Return the actions of seeded episodes, so that the policy's own time is not counted."""
+    env, runs = gym.make(ENV, max_episode_steps=200), []
+    while sum(map(len, runs)) < STEPS:
+        (observation, _), done = env.reset(seed=len(runs)), False
+        runs.append([])
+        while not done:
+            runs[-1].append(policy(observation))
+            observation, _, terminated, truncated, _ = env.step(runs[-1][-1])
+            done = terminated or truncated
+    return runs
+
+
+def step_time(env, runs):
+    """Return the seconds for each step, with alarms and the test for drift, but no resets."""
+    seconds = 0.0
+    for seed, actions in enumerate(runs):
+        env.reset(seed=seed)
+        start = time.process_time()
+        for action in actions:
+            env.step(action)
+        seconds += time.process_time() - start
+    return seconds / sum(map(len, runs))
+
+
+def main():
+    print("| Episodes | Behaviour | CartPole step | Added | Ratio | Reset |\n" + "| --- " * 6 + "|")
+    for policy in (balancing, leaning):
+        episodes, runs = mg.collect(ENV, 300, policy=policy, horizon=200), record(policy)
+        for behavior in ("cumulative_reward", "obs:2"):
+            model = mg.fit(episodes, behavior=behavior, method="tight")
+            envs = [gym.make(ENV, max_episode_steps=200) for _ in range(2)]
+            envs[1] = mg.Monitor(envs[1], model)
+            times = [[step_time(env, runs) for env in envs] for _ in range(REPEATS)]
+            bare, watched = np.min(times, axis=0) * 1e6
+            start = time.process_time()
+            for _ in range(100):
+                envs[1].reset()
+            reset = (time.process_time() - start) * 10
+            print(
+                f"| {episodes.lengths.mean():.0f} steps | `{behavior}` | {bare:.1f} µs | "
+                f"{watched - bare:.1f} µs | {watched / bare - 1:.2f} | {reset:.1f} ms |"
+            )
+
+
+if __name__ == "__main__":
+    main()

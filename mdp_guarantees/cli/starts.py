@@ -1,0 +1,60 @@
+"""Starts that a person typed or listed in a table, as a fit's features."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mdp_guarantees.episodes.features import Encoder
+
+MAX_STARTS = 1_000_000
+_START_NAMES = ("start", "starts")
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Each start as text, shape (n,), and its features, (n, d)."""
+
+    texts: list[str]
+    features: np.ndarray
+
+
+def typed_starts(texts: list[str], encoder: Encoder, places: list[str] | None = None) -> Starts:
+    """Read starts in the scenario's own spelling. An error opens with the start's place."""
+    rows: dict[str, np.ndarray] = {}
+    for index, text in enumerate(texts):
+        if text in rows:
+            continue
+        try:
+            with np.errstate(over="ignore"):
+                (rows[text],) = encoder.starts([text])
+            if not np.isfinite(rows[text]).all():
+                raise ValueError(f"The start {text!r} must be finite numbers.")
+        except ValueError as error:
+            raise ValueError(f"{places[index]}: {error}" if places else str(error)) from error
+    return Starts(texts, np.array([rows[text] for text in texts]))
+
+
+def read_starts(path: Path, encoder: Encoder) -> Starts:
+    """Read a table with a column `start`, or else one for each value of the observation."""
+    from mdp_guarantees.files.tables import read_table
+
+    table, names = read_table(path, text=_START_NAMES), encoder.domain.observation_names
+    if len(table) > MAX_STARTS:
+        raise ValueError(
+            f"{path} has {len(table):,} rows, past the limit of {MAX_STARTS:,} starts. Split it."
+        )
+    column = table.find(*_START_NAMES)
+    # A log may have called one value of its observation "start".
+    if column is not None and column not in map(table.find, names):
+        texts = table.text(column).tolist()
+    else:
+        fix = (
+            "Give a header, then a column 'start' of starts as --start takes them, or the columns "
+            f"{', '.join(names[:20])}."
+        )
+        if not any(map(table.find, names)):
+            table.require("start", fix=fix)
+        values = table.matrix(table.require(name, fix=fix) for name in names)
+        texts = [", ".join(repr(x).removesuffix(".0") for x in row) for row in values.tolist()]
+    return typed_starts(texts, encoder, [table.where(row) for row in range(len(table))])

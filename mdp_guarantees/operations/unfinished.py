@@ -1,0 +1,131 @@
+"""Episodes that are still running: what is known of a behaviour before the end."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.episodes.source import Source
+
+
+def aligned(card: Card, episodes: Episodes) -> Episodes:
+    """Return the episodes with their observations named and ordered as in the card's fit."""
+    source = replace(episodes.source, encoder=card.encoder or episodes.source.encoder)
+    return replace(episodes, observations=card.observations(episodes), source=source)
+
+
+def as_of(episodes: Episodes, step: int, horizon: int) -> Episodes:
+    """Forget all after `step`, and pad to `horizon` as after an end."""
+    known = episodes.shorten(step)
+    if step == horizon:
+        return known
+
+    def pad(values: np.ndarray, mode: Any) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, horizon - step), (0, 0)][: values.ndim], mode)
+
+    has_steps = known.observations.shape[1] > 1
+    return replace(
+        known,
+        rewards=pad(known.rewards, "constant"),
+        observations=pad(known.observations, "edge") if has_steps else known.observations,
+        actions=None if known.actions is None else pad(known.actions, "constant"),
+        infos={key: pad(values, "edge") for key, values in known.infos.items()},
+    )
+
+
+def known_values(behavior: Behavior, episodes: Episodes) -> np.ndarray:
+    """Return the behaviour, (n, horizon). Past the length of an unfinished episode, ignore it."""
+    if not behavior.custom:
+        return behavior(replace(episodes, terminated=np.ones(len(episodes), dtype=bool)))
+    with np.errstate(all="ignore"):  # The padding of an unfinished episode may divide by zero.
+        return np.array([behavior._of_episode(episode) for episode in episodes])
+
+
+def looks_ahead(behavior: Behavior, why: str = "its values change with later steps") -> ValueError:
+    """Return the refusal of a behaviour that cannot be followed during an episode."""
+    return ValueError(
+        f"The behavior {behavior.name} cannot be known until the episode ends: {why}. Fit one "
+        "that depends only on the steps so far, such as cumulative_reward, or check finished "
+        "episodes with evaluate."
+    )
+
+
+def check_knowable(behavior: Behavior, samples: Episodes) -> None:
+    """Refuse a behaviour whose early values, on `samples`, depend on their later steps."""
+    if behavior.name == "future_reward" and not behavior.custom:
+        raise looks_ahead(behavior, "it sums rewards that are still to come")
+    if not behavior.custom:
+        return
+    horizon, whole = samples.horizon, known_values(behavior, samples)
+    for step in np.unique(np.geomspace(1, horizon, 8).astype(int)).tolist():
+        early = known_values(behavior, as_of(samples, step, horizon))
+        if not np.array_equal(early[:, :step], whole[:, :step], equal_nan=True):
+            raise looks_ahead(behavior)
+
+
+def check_knowable_unseen(behavior: Behavior, source: Source, horizon: int) -> None:
+    """`check_knowable` on made-up episodes, for when there are no real ones to hand."""
+    rng, domain, n = np.random.default_rng(0), source.encoder.domain, 4
+    shape = (n, horizon + 1 if behavior.custom else 1, len(domain.observation_names))
+    samples = Episodes(
+        starts=np.zeros((n, 1)),
+        rewards=rng.normal(size=(n, horizon)),
+        lengths=np.full(n, horizon),
+        terminated=np.arange(n) % 2 == 0,
+        observations=rng.integers(3, size=shape).astype(domain.dtype),
+        ids=np.zeros(n, dtype=np.uint64),
+        source=source,
+    )
+    if behavior.custom:
+        try:
+            known_values(behavior, samples)
+        except ValueError:
+            return  # It needs what only a real episode has. A watcher also checks as it goes.
+    check_knowable(behavior, samples)
+
+
+class Trace:
+    """The steps of a live episode, recorded as `collect` would record them."""
+
+    def __init__(self, source: Source, horizon: int, start: np.ndarray, observation: Any) -> None:
+        self._source, self._start = source, start
+        self._observations = np.tile(source.encoder.record(observation), (horizon + 1, 1))
+        self._rewards = np.zeros(horizon)
+        self._actions: np.ndarray | None = None
+        self._infos: dict[str, np.ndarray] = {}
+        self._length = 0
+
+    def add(self, observation: Any, reward: float, info: Any, action: Any) -> None:
+        """Record one more step."""
+        step, horizon = self._length, len(self._rewards)
+        self._observations[step + 1] = self._source.encoder.record(observation)
+        self._rewards[step] = reward
+        if action is not None and not isinstance(action, dict | tuple | str):
+            if self._actions is None:
+                self._actions = np.zeros((horizon, np.size(action)), np.float32)
+            self._actions[step] = np.ravel(action)
+        for key, value in (info or {}).items():
+            if isinstance(value, Real | np.bool_):
+                if str(key) not in self._infos:
+                    self._infos[str(key)] = np.full(horizon, np.nan)
+                self._infos[str(key)][step] = value
+        self._length += 1
+
+    def episodes(self, terminated: bool) -> Episodes:
+        """Return the steps so far as a set of one episode, padded to the horizon."""
+        whole = Episodes(
+            starts=self._start[None],
+            rewards=self._rewards[None],
+            lengths=np.array([self._length]),
+            terminated=np.array([terminated]),
+            observations=self._observations[None],
+            ids=np.zeros(1, dtype=np.uint64),
+            source=self._source,
+            actions=None if self._actions is None else self._actions[None],
+            infos={key: values[None] for key, values in self._infos.items()},
+        )
+        return as_of(whole, self._length, whole.horizon)
