@@ -70,6 +70,7 @@ class Rollouts:
             self.scenario.make(self.horizon) as env,
             borrowed_generators(resolve(self.policy.agent), vars(env.unwrapped)) as reseed,
         ):
+            _refuse_running_statistics(env)
             bound = self.policy.bind(env)
 
             def begin(episode_id: int) -> Actor:
@@ -156,3 +157,15 @@ class Rollouts:
         lengths = np.array([len(episode.rewards) for episode in played])
         terminated = np.array([episode.terminated for episode in played])
         return Trajectories(observations, rewards, lengths, terminated, actions, infos)
+
+
+def _refuse_running_statistics(env: gym.Env) -> None:
+    """Refuse Gymnasium's normalising wrappers while each episode changes them for the next."""
+    while isinstance(env, gym.Wrapper):
+        if getattr(env, "update_running_mean", False):
+            raise ValueError(
+                f"The wrapper {type(env).__name__} learns from each episode, so the episodes "
+                "would not be independent. Give a function (--wrapper file.py:name) that applies "
+                "it, restores its statistics and sets update_running_mean = False."
+            )
+        env = env.env
