@@ -34,6 +34,10 @@ def run(
 
     Example: `mdp-guarantees run --env CartPole-v1 --policy random --horizon 100`
 
+    A floor on an agent's return: `mdp-guarantees run --env ENV_ID --policy agent.zip --side lower`
+
+    From a log: `mdp-guarantees run --data log.csv`
+
     Args:
         method: The method whose model is saved. All are compared.
         sigma_floor: The least sigma, as a share of the raw band's width; 0 is the slides' method.
@@ -44,6 +48,7 @@ def run(
     from mdp_guarantees.bands.spec import BandSpec
     from mdp_guarantees.behavior import Behavior
     from mdp_guarantees.cli.findings import say_findings
+    from mdp_guarantees.cli.last_step import last_step
     from mdp_guarantees.episodes.card import versions
     from mdp_guarantees.errors import check_count
     from mdp_guarantees.evaluation.comparison import compare_methods
@@ -116,4 +121,5 @@ def run(
     say_findings(comparison.model, comparison.results, comparison.test)
     for line in missing_levels(comparison.model):
         say(f"Note: {line}")
-    say(f"\nWrote {folder}. Open {folder / 'report.html'}")
+    say(f"\n{last_step(comparison.model, episodes)}")
+    say(f"Wrote {folder}. Open {folder / 'report.html'}")

@@ -27,11 +27,12 @@ def read_episodes(
     horizon: int | None = None,
     features: Callable[[Any], Any] | str | None = None,
     columns: Columns | None = None,
+    keep: slice | None = None,
 ) -> Episodes:
     """Read logged episodes, in logged order. Nothing in the file is unpickled or run.
 
     It warns if the episodes do not look exchangeable, if it had to assume how they ended, and if
-    some were truncated before the horizon. No row or episode is ever left out.
+    some were truncated before the horizon. No row or episode is left out unless `keep` says so.
 
     Args:
         path: A table with a row for each step (CSV, TSV or JSON Lines, also gzipped, or Parquet),
@@ -43,13 +44,13 @@ def read_episodes(
             `{"reward": "profit", "obs": ["stock", "price"]}`. The roles are episode, step,
             reward, terminated, truncated, done, obs, next_obs and action. None, in place of a
             name, says that the log has no such column.
+        keep: A stretch of the episodes, such as `slice(500, None)`. The warnings are then about
+            that stretch alone.
     """
-    episodes = read_file(path, horizon=horizon, features=features, columns=columns).episodes
-    if problem := truncation(episodes):
-        cut = (episodes.lengths < episodes.horizon) & ~episodes.terminated
-        only_last = len(episodes) > 1 and not cut[:-1].any()
-        warn(problem + only_last * " If logging merely stopped in the last, use episodes[:-1].")
-    return episodes
+    reading = read_file(path, horizon=horizon, features=features, columns=columns, keep=keep)
+    if reading.truncation:
+        warn(reading.truncation)
+    return reading.episodes
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,18 @@ class Reading:
     form: str
     understood: Mapping[str, str]
 
+    @property
+    def truncation(self) -> str:
+        """Describe the episodes that were cut off before the horizon; empty if there are none."""
+        episodes = self.episodes
+        cut = (episodes.lengths < episodes.horizon) & ~episodes.terminated
+        if len(episodes) > 1 and cut[-1] and not cut[:-1].any():
+            return (
+                f"{truncation(episodes)} It is the last one: if logging merely stopped there, "
+                "leave it out with --keep :-1, or keep=slice(-1)."
+            )
+        return truncation(episodes)
+
 
 def read_file(
     path: PathLike,
@@ -67,6 +80,7 @@ def read_file(
     horizon: int | None = None,
     features: Callable[[Any], Any] | str | None = None,
     columns: Columns | None = None,
+    keep: slice | None = None,
 ) -> Reading:
     """Do the work of `read_episodes`, leaving truncated episodes for the caller to speak of."""
     if not isinstance(path, str | os.PathLike):
@@ -77,10 +91,26 @@ def read_file(
     if Path(name).is_file() and stored_kind(name):
         _refuse_columns(name, named)
         episodes = load_episodes(name, features)
+        kept = _kept(name, keep, len(episodes))
+        episodes = episodes[kept.start : kept.stop]
         return Reading(episodes.shorten(horizon or episodes.horizon), "saved episodes", {})
     function = None if features is None else as_function("features", features)
     log = _read_log(name, named)
-    return Reading(assemble(name, log, horizon, function), log.form, log.understood)
+    kept = _kept(name, keep, len(log.lengths))
+    return Reading(assemble(name, log, kept, horizon, function), log.form, log.understood)
+
+
+def _kept(name: str, keep: slice | None, n_episodes: int) -> range:
+    keep = slice(None) if keep is None else keep
+    ends = (keep.start, keep.stop) if isinstance(keep, slice) and keep.step is None else ("",)
+    if not all(end is None or hasattr(end, "__index__") for end in ends):
+        raise ValueError(f"keep={keep!r} must be a stretch, such as slice(500, None).")
+    if not (kept := range(n_episodes)[keep]):
+        raise ValueError(
+            f"keep leaves none of the {n_episodes:,} episodes in {name}. It counts them from 0, "
+            "in logged order, whatever their ids."
+        )
+    return kept
 
 
 def _read_log(name: str, named: Named) -> Log:

@@ -1,11 +1,11 @@
 """How many episodes train, calibrate and test. Counts alone decide, never the episodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mdp_guarantees.bands.fitting import LEAST_TRAINING, calibration_size
 from mdp_guarantees.bands.methods import check_enough, episodes_needed
 from mdp_guarantees.bands.spec import BandSpec
-from mdp_guarantees.errors import check_count
+from mdp_guarantees.errors import TooFewError, check_count
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,11 @@ def choose_sizes(
 
 def _share_out(spec: BandSpec, horizon: int, given: dict[str, int], available: int) -> Sizes:
     """Hold out a quarter, or what the guarantee can spare, which may be none."""
-    calibration_size(spec, available, horizon)  # Says how many more are needed, if any are.
+    try:
+        calibration_size(spec, available, horizon)
+    except TooFewError as error:
+        message = f"{error} {_within_reach(spec, horizon, available)}".strip()
+        raise TooFewError(message, error.needed) from None
     least_train = given.get("n_train", LEAST_TRAINING)
     least_calibration = given.get("n_calibration", episodes_needed(spec, horizon))
     spare = available - least_train - least_calibration
@@ -55,3 +59,17 @@ def _share_out(spec: BandSpec, horizon: int, given: dict[str, int], available: i
         return Sizes(least_train, given.get("n_calibration", rest - least_train), n_test)
     n_calibration = given.get("n_calibration") or calibration_size(spec, rest, horizon)
     return Sizes(rest - n_calibration, n_calibration, n_test)
+
+
+def _within_reach(spec: BandSpec, horizon: int, available: int) -> str:
+    """Name the weaker promises that `available` episodes do allow."""
+
+    def allowed(weaker: BandSpec) -> bool:
+        return episodes_needed(weaker, horizon) + LEAST_TRAINING <= available
+
+    deltas = (hundredths / 100 for hundredths in range(1, 51))
+    least = next((delta for delta in deltas if allowed(replace(spec, delta=delta))), None)
+    ways = [f"--delta {least:g}"] if least else []
+    if allowed(replace(spec, confidence=None)):
+        ways.append("--confidence none, which promises coverage only on average over logs")
+    return f"These {available:,} are enough for {', or for '.join(ways)}." if ways else ""

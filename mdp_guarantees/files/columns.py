@@ -116,6 +116,16 @@ class Table:
         """Whether most of a column's filled cells are numbers: one typo does not make it text."""
         return 2 * (~np.isnan(self._floats(column))).sum() > self.frame[column].notna().sum()
 
+    def is_words(self, column: str) -> bool:
+        """Whether no cell looks like a number, as "12 kg" does, and some are not flags or gaps."""
+        if self.frame[column].dtype.kind in "biuf":
+            return False
+        texts = _cells(pd.Series(np.asarray(self.frame[column].unique(), dtype=object)))
+        texts = texts[~texts.str.lower().isin(_MISSING)]
+        numbers = texts.str.lower().isin(("true", "false", "inf", "infinity"))
+        wordy = all(text[0].isalpha() or not re.search(r"\d", text) for text in texts)
+        return wordy and not numbers.all()
+
     def flags(self, column: str) -> np.ndarray:
         """Return a column of true and false, yes and no, or 1 and 0, as bool (n,)."""
         values = self._floats(column, words=_FLAGS)

@@ -26,7 +26,7 @@ Row = tuple[int, int, list[str]]
 def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Table:
     """Find the separator, the header and the decimal mark, and parse the rest with pandas."""
     if b"\0" in data:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
+        raise ValueError(f"{path} is not UTF-8 text: it has NUL bytes. Save it as CSV in UTF-8.")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     n_lines = data.count(b"\n") + (not data.endswith(b"\n"))
@@ -161,18 +161,24 @@ def _names(path: str, line: int, header: list[str]) -> list[str]:
 
 
 def _decimal(separator: str, data: bytes, start: int) -> str:
-    """Return "," if the numbers have decimal commas. A lone 1,234 among tabs stays unread."""
-    comma = -1 if separator == "," else data.find(b",", start)
-    if comma < 0:
+    """Return "," if the numbers have decimal commas.
+
+    What could as well mark thousands stays unread: a lone 1,234 among tabs, or 1.234 among
+    semicolons.
+    """
+    found = -1 if separator == "," else data.find(b",", start)
+    if found < 0 and separator == ";":
+        found = data.find(b".", start)
+    if found < 0:
         return "."
-    begin = max(start, data.rfind(b"\n", 0, comma))
-    text = data[begin : comma + 2**16].decode(errors="replace")
+    begin = max(start, data.rfind(b"\n", 0, found))
+    text = data[begin : found + 2**16].decode(errors="replace")
     cells = [cell.strip(' "') for cell in re.split(f"[\n{separator}]", text)]
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
     sure = [cell for cell in numbers if not _COULD_BE_THOUSANDS.fullmatch(cell)]
     commas, points = (sum(mark in cell for cell in sure) for mark in ",.")
     if commas == points == 0 and separator == ";":
-        return "," if any("," in cell for cell in numbers) else "."
+        return "," if len(sure) < len(numbers) else "."
     return "," if commas > points else "."
 
 

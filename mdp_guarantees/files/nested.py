@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,11 @@ _BATCH = 50_000
 def read_json_lines(path: str, data: bytes) -> Table:
     """Read one JSON object from each line."""
     check_shape(path, data.count(b"\n"), 1)
+    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", data):
+        raise ValueError(
+            f"{path} is one JSON array, not JSON Lines. Write an object on each line, as pandas "
+            'does with to_json(orient="records", lines=True).'
+        )
     decode = json.JSONDecoder(object_pairs_hook=_record).decode
     lines: list[int] = []
     frames, rows, names = [], [], set[str]()
@@ -41,7 +47,7 @@ def read_json_lines(path: str, data: bytes) -> Table:
         if len(rows) == _BATCH:
             frames.append(_frame(rows))
             rows = []
-    frame = pd.concat([*frames, _frame(rows)] if rows else frames, ignore_index=True)
+    frame = pd.concat([*frames, _frame(rows)] if rows or not frames else frames, ignore_index=True)
     return Table(path, frame, np.array(lines), "JSON Lines")
 
 

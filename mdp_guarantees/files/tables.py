@@ -15,6 +15,7 @@ from mdp_guarantees.files.unpacking import read_bytes
 __all__ = ["Table", "plain_name", "read_table", "write_table"]
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*\{)")
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -34,7 +35,7 @@ def read_table(path: PathLike, *, text: Iterable[str] | bool = ()) -> Table:
             table = read_parquet(name, data)
         elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise ValueError(f"{name} is a workbook or a zip file. Save the table as CSV in UTF-8.")
-        elif _JSON.match(data):
+        elif _JSON.match(data) or _JSON_NAME.search(name):
             table = read_json_lines(name, data)
         else:
             table = read_delimited(name, data, lambda c: text is True or name_key(c) in keys)

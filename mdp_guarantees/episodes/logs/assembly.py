@@ -20,16 +20,19 @@ _WATCHED_VALUES = 20
 
 
 def assemble(
-    path: str, log: Log, horizon: int | None, features: Callable[[Any], Any] | None
+    path: str, log: Log, kept: range, horizon: int | None, features: Callable[[Any], Any] | None
 ) -> Episodes:
-    """Pad or cut the log's episodes to `horizon`, by default the length of the longest."""
-    n, longest = len(log.lengths), int(log.lengths.max())
+    """Pad or cut the `kept` episodes to `horizon`, by default the length of the longest."""
+    rows = slice(kept.start, kept.stop)
+    n, longest = len(kept), int(log.lengths[rows].max())
     horizon = longest if horizon is None else horizon
     check_size(n, horizon)
     _check_rewards(path, log)
     encoder, starts = _encode(path, log, features)
     recorded = starts if log.domain is None else log.observations[log.firsts].astype(float)
-    ids, copies = episode_ids(log, recorded)
+    ids, originals = episode_ids(log, recorded)  # Of the whole log, so that stretches agree.
+    log, starts, recorded, ids = log.take(kept), starts[rows], recorded[rows], ids[rows]
+    copies = n - len(np.unique(originals[rows]))
     doubts = [doubt for doubt in (log.caveat, *_doubts(log, recorded, copies)) if doubt]
     for doubt in doubts:
         warn(f"{path}: {doubt}")

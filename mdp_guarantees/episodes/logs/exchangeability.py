@@ -33,7 +33,8 @@ def trend(returns: np.ndarray, others: Mapping[str, np.ndarray]) -> str:
                 f"{values[:split].mean():.4g} over the first {split:,} and "
                 f"{values[split:].mean():.4g} over the other {len(values) - split:,}. They are "
                 "then not exchangeable, and the guarantee may not hold for new episodes. If the "
-                "policy was still learning, keep only the episodes since it was fixed."
+                "policy was still learning, keep only the episodes since it was fixed: --keep "
+                "FIRST:, or keep=slice(FIRST, None)."
             )
     return ""
 

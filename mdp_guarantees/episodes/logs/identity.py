@@ -23,8 +23,8 @@ _RUN, _DISTINCT_IN_RUN = 16, 12
 _EVENTS = 24
 
 
-def episode_ids(log: Log, starts: np.ndarray) -> tuple[np.ndarray, int]:
-    """Return distinct ids (n,), and the number of episodes that repeat a stretch of the log.
+def episode_ids(log: Log, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return distinct ids (n,), and keys (n,) that are equal only for copies within the log.
 
     Args:
         starts: (n, k), the first observations, or their features where the log keeps none.
@@ -35,8 +35,8 @@ def episode_ids(log: Log, starts: np.ndarray) -> tuple[np.ndarray, int]:
     ids = opening
     if not distinctive.all():
         ids = np.where(distinctive, opening, _in_context(log, opening))
-    repeats = _occurrence(ids)
-    return _join(ids, repeats), int(np.count_nonzero(repeats[distinctive]))
+    distinct = _join(ids, _occurrence(ids))
+    return distinct, np.where(distinctive, ids, distinct)
 
 
 def _in_context(log: Log, opening: np.ndarray) -> np.ndarray:

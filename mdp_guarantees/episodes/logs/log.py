@@ -1,7 +1,7 @@
 """What every log reader returns: the steps end to end, before any horizon is chosen."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,22 @@ class Log:
     def lasts(self) -> np.ndarray:
         """(n,), the index of each episode's last step."""
         return self.firsts + self.lengths - 1
+
+    def take(self, kept: range) -> "Log":
+        """Return a stretch of the episodes."""
+        rows = slice(kept.start, kept.stop)
+        steps = slice(self.firsts[kept[0]], self.lasts[kept[-1]] + 1)
+        return replace(
+            self,
+            rewards=self.rewards[steps],
+            lengths=self.lengths[rows],
+            terminated=self.terminated[rows],
+            observations=self.observations[steps],
+            finals=None if self.finals is None else self.finals[rows],
+            raw_start=lambda index: self.raw_start(kept[index]),
+            actions=None if self.actions is None else self.actions[steps],
+            infos={key: values[steps] for key, values in self.infos.items()},
+        )
 
 
 def domain_of(space: spaces.Space) -> SpaceDomain | None:

@@ -9,8 +9,9 @@ from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.log import Log, listing
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, Named
-from mdp_guarantees.episodes.logs.table_layout import find_layout, read_vectors
+from mdp_guarantees.episodes.logs.table_layout import find_layout
 from mdp_guarantees.episodes.logs.table_order import Order, find_order
+from mdp_guarantees.episodes.logs.table_values import read_vectors
 from mdp_guarantees.episodes.rollout import MAX_INFO_KEYS
 from mdp_guarantees.files.tables import Table, plain_name, read_table
 
@@ -36,17 +37,19 @@ def read_step_table(path: str, named: Named) -> Log:
     for name, column in zip(values, observations[firsts].T, strict=True):
         _check_known(table, order, step, name, column, firsts)
     after = read_vectors(table, layout["next_obs"])
-    finals = _matrix(after, order)[lasts] if len(after) == len(values) else None
+    worded = [[name.partition("=")[2] for name in names] for names in (values, after)]
+    finals = _matrix(after, order)[lasts] if worded[0] == worded[1] else None
 
     actions = None
     with suppress(ValueError):  # Actions may be words. No band needs them.
-        actions = _matrix(read_vectors(table, layout["action"]), order)
+        actions = _matrix(read_vectors(table, layout["action"], words=False), order)
     used = {
         role: names for role, names in layout.items() if role != "action" or actions is not None
     }
     taken = {column for columns in used.values() for column in columns}
     rest = [column for column in table.columns if column not in taken]
     numeric = [name for name in rest if table.frame[name].dtype.kind in "biuf"][:MAX_INFO_KEYS]
+    used["obs"] = list(values) if any(worded[0]) else used["obs"]
     used |= {"info": numeric, "not used": [name for name in rest if name not in numeric]}
     return Log(
         form=table.form,

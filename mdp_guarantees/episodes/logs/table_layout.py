@@ -2,20 +2,17 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
-
-import numpy as np
 
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, VECTORS, Named, how_to_name, no_steps
 from mdp_guarantees.files.columns import Table, name_key, plain_name
 
-_WITHOUT = {
-    "episode": "If the rows are in order and flags or steps mark each episode, give --column "
-    "episode= with no name.",
-    "step": "If each episode's rows are in order, give --column step= with no name.",
-    "reward": "A log needs a row for each step.",
-    "obs": "They must hold the observation before each step. If the log has none, give --column "
-    "obs= with no name.",
+_NEEDED = {
+    "episode": "the run, case or trial that a row belongs to. Give no NAME if the rows are in "
+    "order and flags or steps mark each episode.",
+    "step": "counts 0, 1, 2 (or from 1) within an episode. Give no NAME if each episode's rows "
+    "are in order.",
+    "reward": "the gain or loss of that step alone.",
+    "obs": "what is known before the step. Give no NAME if the log has none.",
 }
 
 
@@ -38,15 +35,36 @@ def find_layout(table: Table, named: Named) -> dict[str, list[str]]:
                 f"{table.path} has both {layout[role][0]!r} and {layout[role][1]!r}, and only one "
                 f"can be the {role}. {how_to_name(role)}"
             )
-    for role, advice in _WITHOUT.items():
-        if not layout[role] and (role not in named or role == "reward"):
-            table.require("obs_*" if role == "obs" else role, fix=f"{how_to_name(role)} {advice}")
-            raise ValueError(f"{table.path} has no column left for {role}. {how_to_name(role)}")
+    missing = [r for r in _NEEDED if not layout[r] and (r not in named or r == "reward")]
+    if missing:
+        raise _unnamed(table, missing)
+    _check_distinct(table, layout)
     if "next_obs" not in named:
         layout["next_obs"] = _paired(layout["obs"], layout["next_obs"])
     elif layout["next_obs"] and len(layout["next_obs"]) != len(layout["obs"]):
         raise ValueError(f"{table.path}: next_obs must name as many columns as obs, in its order.")
     return {role: layout[role] for role in SYNONYMS}
+
+
+def _unnamed(table: Table, roles: list[str]) -> ValueError:
+    """Ask for all the missing columns at once."""
+    flags = " ".join(f"--column {role}=NAME{',NAME' * (role in VECTORS)}" for role in roles)
+    listed = ", ".join(table.columns[:30]) + (", ..." if len(table.columns) > 30 else "")
+    return ValueError(
+        f"{table.path} has no column that is recognised as {' or '.join(roles)}. Its columns "
+        f"are: {listed:.600}. A log has a row for each step: say which column is which with "
+        f'{flags}, or columns={{"{roles[0]}": "NAME"}}.'
+        + "".join(f"\n  {role}: {_NEEDED[role]}" for role in roles)
+    )
+
+
+def _check_distinct(table: Table, layout: dict[str, list[str]]) -> None:
+    """Refuse a start that holds the first reward, which no one knows before the step."""
+    if layout["reward"][0] in layout["obs"]:
+        raise ValueError(
+            f"{table.path}: {layout['reward'][0]!r} is named both as the reward and in obs, which "
+            "must hold only what is known before the step. Leave it out of obs."
+        )
 
 
 def _named(table: Table, role: str, name: str) -> list[str]:
@@ -92,38 +110,3 @@ def _component(column: str, role: str) -> str:
     key = name_key(column)
     prefixes = [name_key(name) for name in SYNONYMS[role] if key.startswith(name_key(name))]
     return key.removeprefix(max(prefixes, key=len, default=""))
-
-
-def read_vectors(table: Table, columns: Iterable[str]) -> dict[str, np.ndarray]:
-    """Return each number of these columns under a name, as (N,) with NaN for an empty cell.
-
-    A cell may hold a whole vector, such as "[0.1 0.2]", as pandas writes arrays.
-    """
-    values = {}
-    for column in columns:
-        first = table.frame[column].iloc[0]
-        name = re.sub(r"(?<=^obs)(?=\d)", "_", plain_name(column)) or column
-        if isinstance(first, str) and first.lstrip().startswith(("[", "(")):
-            parts = {f"{name}_{i}": part for i, part in enumerate(_split(table, column).T)}
-        else:
-            parts = {name: table.numbers(column, missing=True)}
-        if twice := parts.keys() & values.keys():
-            raise ValueError(f"{table.path} gives {min(twice)} twice. Rename or remove one.")
-        values |= parts
-    return values
-
-
-def _split(table: Table, column: str) -> np.ndarray:
-    marks = str.maketrans("[](),", "     ")
-    rows: list[np.ndarray] = []
-    for row, cell in enumerate(table.frame[column]):
-        try:
-            rows.append(np.array(str(cell).translate(marks).split(), dtype=float))
-            if len(rows[-1]) != len(rows[0]) or table.decimal == ",":
-                raise ValueError
-        except ValueError:
-            raise ValueError(
-                f"{table.where(row)}: {column} is {str(cell)[:40]!r}, but must be a list of "
-                "numbers with decimal points, as long in every row. Give each number a column."
-            ) from None
-    return np.array(rows)

@@ -57,11 +57,20 @@ def find_order(
 def _whole_numbers(table: Table, column: str) -> np.ndarray:
     if table.frame[column].dtype == np.int64:
         return table.frame[column].to_numpy()
+    advice = (
+        f"If another column counts the steps: {how_to_name('step')} If each episode's rows are "
+        "in order, give --column step= with no name."
+    )
+    if not table.is_numeric(column):
+        raise ValueError(
+            f"{table.path}: {column} must count the steps in whole numbers, not dates or words. "
+            f"{advice}"
+        )
     values = table.numbers(column)
     if (wrong := (values != np.floor(values)) | (np.abs(values) > 2**53)).any():
         raise ValueError(
             f"{table.where(int(wrong.argmax()))}: {column} is {values[wrong][0]:g}, but must "
-            f"count the steps in whole numbers. {how_to_name('step')}"
+            f"count the steps in whole numbers. {advice}"
         )
     return values.astype(np.int64)
 
