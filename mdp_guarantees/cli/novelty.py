@@ -62,7 +62,7 @@ def novelty(
     """
     from mdp_guarantees.files.tables import read_table, write_table
     from mdp_guarantees.novelty import OpenCategoryDetector
-    from mdp_guarantees.report.novelty import plot_scores
+    from mdp_guarantees.report.novelty import plot_novelty
     from mdp_guarantees.report.style import new_figure, save_figure
 
     detector = OpenCategoryDetector(
@@ -116,7 +116,7 @@ def novelty(
             "version": __version__,
         }
         figure, (ax,) = new_figure()
-        plot_scores(result, detector.clean_scores_, scores, ax=ax)
+        plot_novelty(result, detector.clean_scores_, scores, ax=ax)
         write_table(folder / "flagged.csv", flagged)
         save_figure(figure, folder / "scores.png")
         write_text(folder / "results.json", to_json(summary))

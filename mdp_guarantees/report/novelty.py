@@ -9,12 +9,12 @@ from mdp_guarantees.novelty.inputs import check_scores
 from mdp_guarantees.novelty.results import AlarmThreshold
 from mdp_guarantees.report.style import BLUE, GREY, INK, ORANGE, RED, new_axes
 
-__all__ = ["plot_scores"]
+__all__ = ["plot_novelty"]
 
 _POINTS = 1000
 
 
-def plot_scores(
+def plot_novelty(
     result: AlarmThreshold,
     clean_scores: ArrayLike,
     mixture_scores: ArrayLike = (),

@@ -1,0 +1,16 @@
+from .cascade import ConformalCascade as ConformalCascade
+from .chow import ChowRejector as ChowRejector
+from .cost_rejectors import CostRejector as CostRejector
+from .cost_rejectors import OneVsRestRejector as OneVsRestRejector
+from .costs import CostThresholds as CostThresholds
+from .costs import cost_thresholds as cost_thresholds
+from .curve import RiskCurve as RiskCurve
+from .curve import risk_curve as risk_curve
+from .full import FullConformalClassifier as FullConformalClassifier
+from .inductive import ConformalClassifier as ConformalClassifier
+from .risk_rejector import RiskRejector as RiskRejector
+from .selective_net import SelectiveNet as SelectiveNet
+from .svm import CHRSVM as CHRSVM
+from .svm import DoubleHingeSVM as DoubleHingeSVM
+from .thresholds import RiskThreshold as RiskThreshold
+from .thresholds import risk_threshold as risk_threshold
