@@ -5,24 +5,25 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
 from mdp_guarantees.cli.console import tell
 from mdp_guarantees.version import __version__
 
-COMMANDS = {
-    "run": "Fit bands, check them on held-out episodes, and write a report.",
-    "collect": "Run a policy and save its episodes.",
-    "predict": "Print or plot the band from one start.",
-    "evaluate": "Check a saved model on fresh episodes.",
-    "study": "Measure coverage over a grid of settings, with repeats.",
-    "decide": "Answer go or reject for a start.",
-    "monitor": "Replay episodes against a model, with alarms and drift.",
-    "reject": "Find the score threshold that keeps errors under a risk.",
-    "novelty": "Flag rows of unknown kinds, with a bound on missed alarms.",
-    "starcraft-check": "Set battles in the real game beside the simulator's.",
-}
+COMMANDS = (
+    "run",
+    "collect",
+    "predict",
+    "evaluate",
+    "study",
+    "decide",
+    "monitor",
+    "reject",
+    "novelty",
+    "starcraft-check",
+)
 
 app = App(
     name="mdp-guarantees",
@@ -34,11 +35,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for position, (command, summary) in enumerate(COMMANDS.items()):
-    module = command.replace("-", "_")
-    app.command(
-        f"mdp_guarantees.cli.{module}:{module}", name=command, help=summary, sort_key=position
-    )
+for position, command in enumerate(COMMANDS):
+    name = command.replace("-", "_")
+    app.command(getattr(import_module(f"mdp_guarantees.cli.{name}"), name), sort_key=position)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
