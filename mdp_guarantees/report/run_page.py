@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage
-from mdp_guarantees.files.output import atomic_file, write_text
+from mdp_guarantees.files.output import write_text
 from mdp_guarantees.report import tables
 from mdp_guarantees.report.coverage_plot import coverage_figure
 from mdp_guarantees.report.fans import easy_to_hard, fan_figure
 from mdp_guarantees.report.page import embedded, render_page
-from mdp_guarantees.report.style import figure_bytes
+from mdp_guarantees.report.style import save_figure
 
 
 def write_report(
@@ -22,18 +24,15 @@ def write_report(
     model, coverage = comparison.model, comparison.coverage
     held_out = len(comparison.test) > 0
     shown = easy_to_hard(model, comparison.test if held_out else episodes)
-    images = {
-        "fans": figure_bytes(fan_figure(model, shown)),
-        "coverage": figure_bytes(coverage_figure(comparison)),
-    }
-    for name, content in images.items():
-        with atomic_file(folder / f"{name}.png") as file:
-            file.write(content)
+    fans, chart = fan_figure(model, shown), coverage_figure(comparison)
+    save_figure(fans, folder / "fans.png")
+    save_figure(chart, folder / "coverage.png")
+    few = [shown[0], shown[len(shown) // 2], shown[-1]]
     source = episodes.source
     tone, headline = _headline(coverage, model.method, warned=bool(warnings))
     page = render_page(
         "run.html",
-        title=source.env if source.logged else f"The policy {source.policy} on {source.env}",
+        title=source.env if source.logged else f"{source.env}, policy {source.policy}",
         tone=tone,
         headline=headline,
         promise=model.promise,
@@ -42,12 +41,10 @@ def write_report(
         warnings=[*warnings, *(coverage.warnings if coverage else ())],
         notes=model.notes,
         missing_levels=tables.missing_levels(model),
-        fans=embedded(images["fans"]),
-        narrow_fans=embedded(
-            fan_figure(model, [shown[0], shown[len(shown) // 2], shown[-1]], columns=1)
-        ),
-        coverage=embedded(images["coverage"]),
-        narrow_coverage=embedded(coverage_figure(comparison, stacked=True)),
+        fans=_uncaptioned(fans),
+        narrow_fans=_uncaptioned(fan_figure(model, few, columns=1)),
+        coverage=_uncaptioned(chart),
+        narrow_coverage=_uncaptioned(coverage_figure(comparison, stacked=True)),
         method=model.method,
         methods=tables.methods_table(model, comparison.results),
         groups=coverage and tables.groups_table(coverage),
@@ -55,6 +52,12 @@ def write_report(
         card=[*tables.card_rows(model), ("Held out", f"{len(comparison.test):,} episodes")],
     )
     write_text(folder / "report.html", page)
+
+
+def _uncaptioned(figure: Figure) -> str:
+    """Embed a figure without its caption, which the page's own text gives."""
+    figure.supxlabel("")
+    return embedded(figure)
 
 
 def _headline(coverage: Coverage | None, method: str, *, warned: bool) -> tuple[str, str]:
