@@ -15,7 +15,7 @@ from mdp_guarantees.stats.binomial import upper_bound
 
 Tried = tuple[np.ndarray, np.ndarray]
 
-MAX_RANKS = 200
+MAX_RANKS = 500
 # The part of a rank's alpha that pays for moving its threshold up to an observed score.
 GAP_SHARE = 0.1
 
@@ -54,10 +54,10 @@ def rank_grid(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
 def fixed_ranks(n: int, risk: float, alpha: float) -> np.ndarray:
     """Return how many of n rows each candidate aims to accept. No score or outcome is seen.
 
-    There are about sqrt(n) / 2, from the fewest rows that could pass up to n, closer together
+    There are up to 2 sqrt(n), from the fewest rows that could pass up to n, closer together
     at both ends. n - 1 is among them, so that a large tie at the lowest score can be cut off.
     """
-    size = min(math.isqrt(n) // 2, MAX_RANKS)
+    size = min(2 * math.isqrt(n), MAX_RANKS)
     while size > 2 and rank_rows_needed(risk, alpha / size) >= n:
         size = size * 2 // 3
     if size <= 2:

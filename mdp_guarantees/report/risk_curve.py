@@ -43,7 +43,8 @@ def plot_risk_curve(
         name = f"Threshold {threshold:.4g}: accepts {rate:.1%}"
         ax.plot(rate, risk, "o", color=INK, clip_on=False, label=name)
     ax.set(xlabel="Accept rate", ylabel="Errors among accepted rows", xlim=(0, 1.01))
-    ax.set_ylim(0, 1.05 * max(ax.dataLim.ymax, 0.001))
+    # The top quarter is left for the legend.
+    ax.set_ylim(0, 1.35 * max(ax.dataLim.ymax, 0.001))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(frameon=False, loc="upper left")
