@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.groups import Grouping, Strata
+from mdp_guarantees.bands.groups import GIVEN, SCENARIO, Grouping, Strata
 from mdp_guarantees.bands.methods.calibration import Calibration
 from mdp_guarantees.bands.shapes import shape_from_arrays
 from mdp_guarantees.bands.spec import BandSpec
@@ -92,8 +92,12 @@ def unpack_model(
 
 
 def _grouping(rule: str | None, given: Any) -> Grouping | None:
+    require(
+        rule in (None, SCENARIO, GIVEN) or str(rule).startswith("function "),
+        "its rule for groups is unknown",
+    )
     if given is None:
-        return None if rule is None else Grouping(str(rule))
+        return None if rule is None else Grouping(rule)
     function = as_function("groups", given)
     check_same_function("groups", rule and Grouping(rule).function_name, function)
     return Grouping(str(rule), function)

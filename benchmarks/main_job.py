@@ -1,0 +1,67 @@
+"""Tamarisk collection against stepping the env, and the default run's peak memory. Takes a minute.
+
+Both ways of collecting use one core and the optimal policy. The memory is the largest total
+resident size of the command and its workers, sampled 50 times a second. Needs psutil.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+import gymnasium as gym
+import numpy as np
+import psutil
+
+import mdp_guarantees as mg
+
+HORIZON, N_STEPPED, N_COLLECTED = 50, 400, 9000
+LEAST_SPEED_UP, MOST_BYTES = 30, 1e9
+
+
+def stepping_rate() -> float:
+    env = gym.make("mdp_guarantees/Tamarisk-v0").unwrapped
+    act, rng = env.domain.policy("optimal"), np.random.default_rng(0)
+    began = time.process_time()
+    for seed in range(N_STEPPED):
+        observation, _ = env.reset(seed=seed)
+        for _ in range(HORIZON):
+            observation, *_ = env.step(act(observation, rng))
+    return N_STEPPED * HORIZON / (time.process_time() - began)
+
+
+def collection_rate() -> float:
+    mg.collect("tamarisk", 10)  # Solves for the optimal policy, which stepping does not pay for.
+    began = time.process_time()
+    mg.collect("tamarisk", N_COLLECTED)
+    return N_COLLECTED * HORIZON / (time.process_time() - began)
+
+
+def default_run() -> tuple[float, int]:
+    """Return the seconds and the peak bytes."""
+    command = [sys.executable, "-m", "mdp_guarantees.run", "--env", "tamarisk"]
+    with tempfile.TemporaryDirectory() as folder:
+        began, peak = time.perf_counter(), 0
+        run = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        while run.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                processes = [run, *run.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in processes))
+            time.sleep(0.02)
+    if run.returncode:
+        sys.exit("The run failed.")
+    return time.perf_counter() - began, peak
+
+
+def main() -> int:
+    stepped, collected = stepping_rate(), collection_rate()
+    print(f"stepping: {stepped:,.0f} steps a second; collect: {collected:,.0f}")
+    print(f"collect is {collected / stepped:.0f} times as fast (target {LEAST_SPEED_UP})")
+    seconds, peak = default_run()
+    print(f"default run: {seconds:.1f} s, peak {peak / 1e9:.2f} GB (target {MOST_BYTES / 1e9:g})")
+    return int(collected / stepped < LEAST_SPEED_UP or peak > MOST_BYTES)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,176 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import mdp_guarantees as mg
+
+CONFORMAL = ["strict", "scaled-sd", "bonferroni", "tight"]
+
+
+def draw(n, seed=0):
+    """Two independent normal steps, whose scale is 1 or 6 by the start's first feature."""
+    rng = np.random.default_rng(seed)
+    starts = np.column_stack([rng.random(n) < 0.3, rng.integers(2, size=n)]).astype(float)
+    return starts, rng.normal(size=(n, 2)) * (1 + 5 * starts[:, :1])
+
+
+def exact_coverage(model):
+    """Return the coverage of easy starts and of hard ones."""
+    band = model.predict(np.array([[0, 0], [0, 1], [1, 0], [1, 1]]))
+    scale = np.array([[1], [1], [6], [6]])
+    chances = stats.norm.cdf(band.upper / scale) - stats.norm.cdf(band.lower / scale)
+    return chances.prod(axis=1).reshape(2, 2).mean(axis=1)
+
+
+@pytest.fixture(scope="module")
+def river():
+    return mg.collect("tamarisk", 1500, horizon=6).split(n_test=500)
+
+
+@pytest.mark.parametrize("side", ["both", "lower", "upper"])
+def test_strict_averages_its_target_from_end_to_end(side):
+    fits = (
+        mg.fit_arrays(*draw(88, seed), method="strict", side=side, forest="shared", seed=seed)
+        for seed in range(40)
+    )
+    coverage = [exact_coverage(model) @ [0.7, 0.3] for model in fits]
+    # 30 episodes are scored, so the rank is 28. A score of 0 can tie, which only adds coverage.
+    assert np.mean(coverage) == pytest.approx(28 / 31, abs=4 * stats.sem(coverage))
+
+
+def test_groups_mend_the_starts_that_the_average_gives_up():
+    # Ten training episodes cannot tell the starts apart.
+    options = {"method": "strict", "n_calibration": 290, "forest": "shared"}
+    plain, grouped = (
+        np.array(
+            [exact_coverage(mg.fit_arrays(*draw(300, s), groups=g, **options)) for s in range(25)]
+        )
+        for g in (None, lambda start: start[0])
+    )
+    assert plain[:, 1].mean() < 0.8
+    assert (grouped.mean(axis=0) >= 0.9 - 4 * stats.sem(grouped)).all()
+
+
+@pytest.mark.parametrize("method", CONFORMAL)
+def test_sides_bounds_and_groups_work_with_every_conformal_method(river, method):
+    train, test = river
+    options = {"method": method, "delta": 0.2, "forest": "shared"}
+    both = mg.fit(train, **options).predict(test.starts)
+    floor = mg.fit(train, side="lower", **options).predict(test.starts)
+    assert floor.lower.mean() > both.lower.mean()
+    assert both.upper.max() <= 0 and (floor.upper == 0).all()
+    model = mg.fit(train, groups=lambda start: start[-1] >= 3, **options)
+    groups = mg.evaluate(model, test).groups
+    assert [group.name for group in groups] == ["False", "True"]
+    assert min(group.rate for group in groups) > 0.8 - 4 * (0.16 / 170 + 0.16 / 100) ** 0.5
+
+
+def test_bounds_clip_and_data_outside_them_is_an_error():
+    starts, behaviors = draw(200)
+    behaviors = behaviors.clip(-1, None)
+    free, clipped = (
+        mg.fit_arrays(starts, behaviors, bounds=bounds).predict(starts)
+        for bounds in (None, (-1, None))
+    )
+    assert free.lower.min() < -1
+    assert np.array_equal(clipped.lower, free.lower.clip(-1))
+    assert np.array_equal(clipped.upper, free.upper)
+    behaviors[7, 1] = -2
+    with pytest.raises(ValueError, match="Episode 7 has the value -2 at step 2"):
+        mg.fit_arrays(starts, behaviors, bounds=(-1, None))
+
+
+def test_a_wrapper_voids_the_scenarios_own_bounds():
+    shift = {"wrapper": "TransformReward", "func": lambda reward: reward + 100}
+    episodes = mg.collect("tamarisk", 60, horizon=2, wrappers=[shift])
+    assert mg.fit(episodes).predict(episodes.starts).upper.min() > 0
+
+
+def test_a_group_that_was_never_calibrated_is_refused():
+    starts, behaviors = draw(400)
+    labels = np.where(starts[:, 0], "hard", "easy")
+    model = mg.fit_arrays(starts, behaviors, groups=labels, method="strict")
+    band = model.predict(starts[:2], groups=["easy", "hard"])
+    assert np.isfinite(band.lower).all()
+    with pytest.raises(ValueError, match="'new' had no calibration episode"):
+        model.predict(starts[:1], groups=["new"])
+    with pytest.raises(ValueError, match="pass their labels"):
+        model.predict(starts[:1])
+    labels[:10] = "rare"
+    with pytest.raises(mg.TooFewError, match="group 'rare'"):
+        mg.fit_arrays(starts, behaviors, groups=labels)
+
+
+@pytest.mark.parametrize("method", CONFORMAL)
+def test_identical_episodes_give_width_zero_and_a_note(method):
+    starts, behaviors = draw(200)[0], np.tile([0.1, 0.2, 0.3], (200, 1))
+    model = mg.fit_arrays(starts, behaviors, method=method)
+    coverage = mg.evaluate_arrays(model, starts, behaviors)
+    assert (coverage.rate, coverage.mean_width) == (1, 0)
+    assert "identically" in model.notes[0]
+
+
+def test_seeds_workers_and_the_strict_rank():
+    starts, behaviors = draw(200)
+    starts = starts + np.random.default_rng(0).random(starts.shape)
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    options = [
+        {"method": "strict"},
+        {"confidence": None, "n_jobs": 2},
+        {"confidence": None, "seed": 1},
+    ]
+    lowers = [mg.fit_arrays(starts, behaviors, **each).predict(starts).lower for each in options]
+    assert np.array_equal(lowers[0], lowers[1]) and not np.array_equal(lowers[0], lowers[2])
+    assert np.array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+
+
+def test_fans_nest_by_widening_and_short_levels_say_what_they_need(river):
+    train, test = river
+    model = mg.fit(train[:300])
+    fan = model._parts.fan(test.starts)
+    assert list(fan) == [0.5, 0.2, 0.1]
+    for inner, outer in ((0.5, 0.2), (0.2, 0.1)):
+        for held in (fan[inner], model.predict(test.starts, delta=outer)):
+            assert fan[outer].contains(held.lower).all() and fan[outer].contains(held.upper).all()
+    assert np.array_equal(fan[0.5].lower, model.predict(test.starts, delta=0.5).lower)
+    with pytest.raises(mg.TooFewError, match="needs 399 calibration episodes"):
+        model.predict(test.starts, delta=0.01)
+
+
+def test_every_way_to_give_a_start_gives_the_same_band(river):
+    train, test = river
+    model, raw = mg.fit(train, forest="shared"), test.observations[:3, 0]
+    expected = model.predict(test.starts[:3]).lower
+    for starts in (test[:3], raw, list(raw), list(test.starts[:3]), [e.label for e in test[:3]]):
+        assert np.array_equal(model.predict(starts).lower, expected)
+    for wrong in (raw[0], [[0, 1]], [[3] * 7], np.zeros((2, 5)), 4):
+        with pytest.raises(ValueError, match="list of observations"):
+            model.predict(wrong)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        model.delta = 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delta": 10}, r"write 0\.1"),
+        ({"confidence": 90}, r"write 0\.9"),
+        ({"method": "scaled_sd"}, "Did you mean 'scaled-sd'"),
+        ({"delta": 0.01}, "399 calibration episodes and 5 to train on, 404 in all; got 100"),
+        ({"n_calibration": 42}, "at least 43 calibration episodes; got 42"),
+        ({"n_calibration": 99}, "leaves fewer than 5"),
+        ({"bounds": (1, 0)}, "lower <= upper"),
+        ({"groups": True}, "no built-in groups"),
+        ({"groups": [1, 2]}, "one label for each of the 100"),
+        ({"n_jobs": 0}, "-1 for every core"),
+        ({"behaviors": np.zeros((99, 2))}, "100 rows and behaviors has 99"),
+        ({"behaviors": np.insert(np.zeros((100, 2)), 1, np.nan, 1)}, "episode 0 has NaN at step 2"),
+        ({"starts": np.insert(np.zeros(99), 3, np.nan)}, "episode 3 has NaN at feature 0"),
+    ],
+)
+def test_bad_input_is_explained(options, message):
+    starts, behaviors = draw(100)
+    with pytest.raises(ValueError, match=message):
+        mg.fit_arrays(**{"starts": starts, "behaviors": behaviors, **options})
