@@ -50,11 +50,11 @@ def test_a_convolutional_backbone_is_copied_and_trained():
     assert not torch.equal(before, model.network_.backbone[0][0].weight)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_a_gpu_run_repeats():
+def test_a_run_repeats_on_the_best_device_at_hand():
     X, y = blobs(400)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     first, second = (
-        SelectiveNet(epochs=3, device="cuda", random_state=0).fit(X, y).accept_scores(X)
+        SelectiveNet(epochs=3, device=device, random_state=0).fit(X, y).accept_scores(X)
         for _ in range(2)
     )
     assert first == pytest.approx(second)
