@@ -21,6 +21,10 @@ def leaning(observation):
     return int(observation[2] > 0)
 
 
+def jittering(observation):
+    return int(observation[0] * 1e6) % 2
+
+
 def record(policy):
     """Return the actions of seeded episodes, so that the policy's own time is not counted."""
     env, runs = gym.make(ENV, max_episode_steps=200), []
@@ -48,7 +52,7 @@ def step_time(env, runs):
 
 def main():
     print("| Episodes | Behaviour | CartPole step | Added | Ratio | Reset |\n" + "| --- " * 6 + "|")
-    for policy in (balancing, leaning):
+    for policy in (balancing, leaning, jittering):
         episodes, runs = mg.collect(ENV, 300, policy=policy, horizon=200), record(policy)
         for behavior in ("cumulative_reward", "obs:2"):
             model = mg.fit(episodes, behavior=behavior, method="tight")

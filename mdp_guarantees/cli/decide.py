@@ -72,7 +72,7 @@ def decide(
         tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)
     ] = (),
     starts: Path | None = None,
-    fitting: GateOptions = GateOptions(),  # noqa: B008
+    fitting: GateOptions = GateOptions(),
     source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
     behavior: str | None = None,
     seed: options.Seed = 0,
@@ -188,7 +188,7 @@ def _answer(
         say_json({"decisions": rows, **summary, "warnings": warnings})
     else:
         if len(pairs) == 1:
-            say(f"{pairs[0][0]}: {pairs[0][1]}")
+            say(f"Start {pairs[0][0]}. {pairs[0][1]}")
         elif pairs:
             shown = [
                 [text, "go" if d.go else "reject", f"{d.chance:.1%}", d.reason]

@@ -65,7 +65,7 @@ def monitor(
         )
         episodes = _episodes(loaded, source, n_episodes, seed, jobs)
         statuses = watcher.replay(episodes)
-    rows = _rows(episodes, statuses)
+    rows = _rows(loaded, episodes, statuses)
     alarms = [
         (row, status.alarm) for row, status in zip(rows, statuses, strict=True) if status.alarm
     ]
@@ -119,7 +119,7 @@ def _episodes(
     if source.data:
         if count is not None:
             raise ValueError("--n-episodes is for --env; all of --data is used. Leave it out.")
-        return replace(source, horizon=None).read()
+        return replace(source, horizon=None).read(whole=False)
     if not source.env:
         raise ValueError("Say which episodes to replay: --data LOG, or --env to play new ones.")
     collector = replace(source, horizon=model.horizon).collector(seed, like=parts.card.source)
@@ -127,10 +127,13 @@ def _episodes(
     return collector.collect(count, n_jobs=jobs, stream=_FRESH_STREAM)
 
 
-def _rows(episodes: "Episodes", statuses: "list[Status]") -> list[dict[str, Any]]:
+def _rows(model: "Model", episodes: "Episodes", statuses: "list[Status]") -> list[dict[str, Any]]:
     """Return a flat record for each episode, counted from 1 in the order replayed."""
+    from mdp_guarantees.bands.model import parts_of
     from mdp_guarantees.operations.status import Alarm
+    from mdp_guarantees.operations.unfinished import aligned
 
+    episodes = aligned(parts_of(model).card, episodes)
     label = episodes.source.encoder.domain.label
     explained = [item.name for item in fields(Alarm)]
     return [

@@ -44,9 +44,10 @@ class Corridor:
     def judge(self, values: np.ndarray, first: int, stop: int) -> tuple[int | None, bool, float]:
         """Return the first exit, any near miss and the least margin in columns first:stop."""
         edges, part = self.edges[:, first:stop], values[first:stop]
-        inside, near = is_inside(edges[::2], part, edges[1::2])
+        inside = is_inside(edges[::2], part, edges[1::2])
+        held, held_closely = inside.all(axis=1).tolist()
         margin = float(np.minimum(part - edges[0], edges[1] - part).min())
-        return None if inside.all() else first + int(inside.argmin()), not near.all(), margin
+        return None if held else first + int(inside[0].argmin()), not held_closely, margin
 
     def alarm(self, values: np.ndarray, column: int, length: int) -> Alarm:
         """Explain a first exit at `column`, in an episode of `length` steps so far."""

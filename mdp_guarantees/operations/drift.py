@@ -1,7 +1,5 @@
 """Noticing, across episodes, that the world or the policy has changed."""
 
-import math
-
 import numpy as np
 
 from mdp_guarantees.bands.model import Model, parts_of
@@ -45,7 +43,7 @@ class DriftDetector:
     @property
     def evidence(self) -> float:
         """The martingale. It starts at 1, and reaching 1 / false_alarm_rate declares drift."""
-        return math.exp(min(self._martingale.log_fortune, 700))
+        return self._martingale.fortune
 
     def __repr__(self) -> str:
         return f"<DriftDetector. {self}>"

@@ -217,9 +217,11 @@ def check_options(**given: Any) -> None:
 
 
 def _why_closed(reached: np.ndarray, safest: np.ndarray, risk: float, confidence: float) -> str:
+    fix = "Ease the goal, raise risk or collect more episodes."
+    if safest.all() and reached.any():
+        fix = "Those are too few to prove it: collect more episodes or raise risk."
     return (
         f"The gate rejects every start: a risk of {percent(risk)} could not be shown at "
         f"{percent(confidence)} confidence. Of the {len(safest):,} safest calibration starts, "
-        f"{(~safest).sum():,} failed; of all starts, {(~reached).mean():.1%}. Ease the goal, raise "
-        "risk or collect more episodes."
+        f"{(~safest).sum():,} failed; of all starts, {(~reached).mean():.1%}. {fix}"
     )

@@ -16,10 +16,15 @@ from bisect import bisect_left, bisect_right, insort
 import numpy as np
 
 _DELAY = 100
-_EXPONENTS = np.array([0.1, 0.25, 0.45, 0.65, 0.85])
-# Most of the fortune is on scores that rise, and the rest on scores that fall.
-_LOG_SHARES = np.log(np.array([[0.75], [0.25]]) / len(_EXPONENTS))
-_LOG_EXPONENTS = np.log(_EXPONENTS)
+_EXPONENTS = (0.1, 0.25, 0.45, 0.65, 0.85)
+# Each bet's share of the fortune, exponent and direction. Most is on scores that rise.
+_BETS = [
+    (share / len(_EXPONENTS), exponent, falling)
+    for falling, share in enumerate((0.75, 0.25))
+    for exponent in _EXPONENTS
+]
+# Giving winnings away keeps the bound, and keeps them finite.
+_MOST = 1e200
 
 
 class Martingale:
@@ -30,40 +35,44 @@ class Martingale:
     scores would have made it, and the bound holds whatever the reason for the cut.
 
     Attributes:
-        log_fortune: The natural logarithm of the fortune, with the unstaked share.
+        fortune: All stakes, and the share that is still unstaked.
         n_scores: The scores seen after the reference.
     """
 
     def __init__(self, reference: np.ndarray, rng: np.random.Generator) -> None:
-        self.log_fortune, self.n_scores, self._rng = 0.0, 0, rng
+        self.fortune, self.n_scores, self._rng = 1.0, 0, rng
         self._rising, self._falling = _Ranks(reference), _Ranks(-reference)
-        self._stakes = np.full((2, len(_EXPONENTS)), -np.inf)
-        self._best, self._since = self._stakes.copy(), np.zeros(self._stakes.shape, dtype=int)
+        # For each bet: all its stakes, the most successful one, and when that was placed.
+        self._stakes = [0.0] * len(_BETS)
+        self._best, self._since = self._stakes.copy(), [0] * len(_BETS)
 
     @property
     def change_point(self) -> int:
         """The score, counted from 1, at which the most successful stake was placed."""
-        return int(self._since.flat[self._best.argmax()])
+        return self._since[self._best.index(max(self._best))]
 
     def update(self, score: float, *, complete: bool = True) -> None:
         """Bet on one more score. Without `complete`, the true score is at least this."""
         ceiling, tie_break = score if complete else math.inf, 1 - self._rng.random()
-        log_p = [
-            [math.log(self._rising.p_value(score, tie_break))],
-            [math.log(self._falling.p_value(-ceiling, max(1 - tie_break, 2**-53)))],
-        ]
+        p_values = (
+            self._rising.p_value(score, tie_break),
+            self._falling.p_value(-ceiling, max(1 - tie_break, 2**-53)),
+        )
         self._rising.add(ceiling)
         self._falling.add(-score)
         self.n_scores += 1
         unstaked = _DELAY / (_DELAY + self.n_scores)
-        fresh = _LOG_SHARES + math.log(unstaked / (_DELAY + self.n_scores - 1))
-        winnings = _LOG_EXPONENTS + (_EXPONENTS - 1) * np.array(log_p)
-        self._stakes = np.logaddexp(self._stakes, fresh) + winnings
-        self._since[fresh > self._best] = self.n_scores
-        self._best = np.maximum(self._best, fresh) + winnings
-        self.log_fortune = float(
-            np.logaddexp.reduce(self._stakes, None, initial=math.log(unstaked))
-        )
+        released = unstaked / (_DELAY + self.n_scores - 1)
+        stakes, best = self._stakes, self._best
+        for bet, (share, exponent, falling) in enumerate(_BETS):
+            fresh, odds = share * released, exponent * p_values[falling] ** (exponent - 1)
+            if fresh > best[bet]:
+                best[bet], self._since[bet] = fresh, self.n_scores
+            best[bet] *= odds
+            stakes[bet] = (stakes[bet] + fresh) * odds
+            if stakes[bet] > _MOST:
+                stakes[bet] = best[bet] = _MOST
+        self.fortune = unstaked + sum(stakes)
 
 
 class _Ranks:

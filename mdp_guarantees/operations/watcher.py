@@ -1,6 +1,7 @@
 """Following episodes step by step, with no env."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -123,7 +124,7 @@ class Watcher:
             self.forecast = self._forecaster.predict([observation])
         self._edges, self._values = self._corridor.edges.T.tolist(), []
         self._step, self._open, self._near, self._alarm = 0, True, False, None
-        return self._status(None)
+        return self._status(0, None, False, None)
 
     def step(
         self,
@@ -198,7 +199,7 @@ class Watcher:
             alarm = None if first_exit is None else corridor.alarm(values, first_exit, length)
             margin = corridor.judge(values, length - 1, known)[2]
             self.drift._add(corridor.score(values, known), complete=known == horizon)
-            statuses.append(self._make_status(length, margin, near, alarm))
+            statuses.append(self._status(length, margin, near, alarm))
         return statuses
 
     def _advance(self, value: float, truncated: bool) -> Status:
@@ -213,7 +214,7 @@ class Watcher:
                 self._near = not is_inside(near_lower, value, near_upper)
         if truncated or self._step == self._horizon:
             self._close(self._so_far(), self._step)
-        return self._status(min(value - lower, upper - value))
+        return self._status(self._step, min(value - lower, upper - value), self._near, self._alarm)
 
     def _finish(self, values: np.ndarray) -> Status:
         """Check a terminating step and the padded ones after it."""
@@ -223,7 +224,7 @@ class Watcher:
             self._alarm = self._corridor.alarm(values, first_exit, self._step)
         self._near |= near
         self._close(values, self._horizon)
-        return self._status(margin)
+        return self._status(self._step, margin, self._near, self._alarm)
 
     def _abandon(self) -> None:
         if self._open and self._step:
@@ -239,12 +240,7 @@ class Watcher:
         values[: self._step] = self._values
         return values
 
-    def _status(self, margin: float | None) -> Status:
-        return self._make_status(self._step, margin, self._near, self._alarm)
-
-    def _make_status(
-        self, step: int, margin: float | None, near: bool, alarm: Alarm | None
-    ) -> Status:
+    def _status(self, step: int, margin: float | None, near: bool, alarm: Alarm | None) -> Status:
         inside, drifted = alarm is None, self.drift.drifted_at is not None
         return Status(step, inside, margin, near and inside, alarm, self._guaranteed, drifted)
 
@@ -252,9 +248,8 @@ class Watcher:
         if not self._edges:
             raise ValueError("No episode has begun. Call reset with the first observation.")
         self._step += 1
-        quiet = self._alarm is None
-        inside, near = None if quiet else False, self._near and quiet
-        return Status(self._step, inside, None, near, self._alarm, False, self.drift.drifted)
+        status = self._status(self._step, None, self._near, self._alarm)
+        return replace(status, inside=False if self._alarm else None, guaranteed=False)
 
     def _reissue(self, forecaster: Forecaster, so_far: Episodes) -> None:
         """A value that is not a number must raise an alarm, not an error, so it ends forecasts."""

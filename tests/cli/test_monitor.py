@@ -1,0 +1,103 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import mdp_guarantees as mg
+
+
+@pytest.fixture(scope="module")
+def episodes():
+    return mg.collect("tamarisk", 900, horizon=12).split(n_test=200)
+
+
+@pytest.fixture(scope="module")
+def model(episodes, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.npz"
+    mg.fit(episodes[0], method="tight").save(path)
+    return path
+
+
+def write_log(episodes, lengths):
+    """Write a row for each step, as another program would."""
+    names = [
+        "episode",
+        "step",
+        *(f"obs_{i}" for i in range(7)),
+        "reward",
+        "terminated",
+        "truncated",
+    ]
+    with Path("log.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [names]
+            + [
+                [i, t, *episode.observations[t], episode.rewards[t], False, t == length - 1]
+                for i, (episode, length) in enumerate(zip(episodes, lengths, strict=True))
+                for t in range(length)
+            ]
+        )
+
+
+def test_a_replayed_log_agrees_with_evaluate(cli, model, episodes):
+    test = episodes[1]
+    write_log(test, test.lengths)
+    result = cli("monitor", model, "--data", "log.csv", "--json", "--out", "alarms.csv")
+    found, coverage = json.loads(result.out), mg.evaluate(mg.load(model), test)
+    assert result.code == 3
+    assert found["n_alarms"] == sum(coverage.first_exits) > 0
+    assert not found["drift"]["drifted"]
+    rows = list(csv.DictReader(Path("alarms.csv").read_text().splitlines()))
+    assert [row["start"] for row in rows] == [episode.label for episode in test]
+    steps = [int(row["alarm_step"]) for row in rows if row["inside"] == "False"]
+    assert tuple(map(steps.count, range(1, 13))) == coverage.first_exits
+    text = cli("monitor", model, "--data", "log.csv").out
+    assert f"{found['n_alarms']} of 200 episodes raised an alarm" in text
+    assert "the band's edge" in text
+    assert text.count("never a promise about one start") == 1
+
+
+def test_quiet_episodes_exit_with_0(cli, model, episodes):
+    inside = [status.inside for status in mg.Watcher(mg.load(model)).replay(episodes[1])]
+    episodes[1][inside][:20].save("quiet.npz")
+    result = cli("monitor", model, "--data", "quiet.npz")
+    assert result.code == 0
+    assert "No drift in 20" in result.out
+
+
+def test_short_and_long_episodes_are_named(cli, model):
+    write_log(mg.collect("tamarisk", 4, horizon=20, seed=3), [5, 12, 20, 20])
+    result = cli("monitor", model, "--data", "log.csv")
+    assert "1 episode(s) were cut short" in result.out
+    assert "2 episode(s) went past step 12, where there is no guarantee" in result.out
+    assert "Warning" not in result.err
+
+
+def test_another_world_is_warned_of_and_drifts(cli, model):
+    result = cli("monitor", model, "--env", "tamarisk-arrivals", "--n-episodes", 30, "--json")
+    found = json.loads(result.out)
+    assert result.code == 3
+    assert found["drift"]["drifted_at"] <= 30
+    assert "does not carry over" in found["warnings"][0]
+    assert "does not carry over" in result.err
+
+
+def test_bad_input_gets_one_message(cli, model, episodes):
+    episodes[0].save("train.npz")
+    mg.fit(episodes[0][:100], behavior="future_reward", forest="shared").save("future.npz")
+    mg.fit_gate(episodes[0][:200], at_most=0).save("gate.npz")
+    for arguments, message in (
+        ((model,), "which episodes"),
+        ((model, "--data", "train.npz"), "overlap"),
+        ((model, "--data", "missing.csv"), "missing.csv"),
+        ((model, "--data", "train.npz", "--n-episodes", 5), "all of --data"),
+        ((model, "--env", "tamarisk", "--horizon", 5), "covers 12 steps"),
+        ((model, "--env", "tamarisk", "--out", "train.npz"), "already exists"),
+        ((model, "--env", "tamarisk", "--near-delta", 0.3), "was calibrated at"),
+        (("future.npz", "--env", "tamarisk"), "cannot be known until the episode ends"),
+        (("gate.npz", "--env", "tamarisk"), "a model file is needed"),
+    ):
+        result = cli("monitor", *arguments)
+        assert (result.code, result.out, result.err.count("Error: ")) == (2, "", 1), arguments
+        assert message in result.err
