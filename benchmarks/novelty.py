@@ -107,7 +107,7 @@ def cross_validate(clean, mixture, n_aliens: int, folds: np.ndarray, **options) 
     return {"recall": alarms[-n_aliens:].mean(), "false_alarms": alarms[:-n_aliens].mean()}
 
 
-def real_run(name: str, scorer: str, run: int) -> Iterator[dict]:
+def real_run(name: str, scorer: str, run: int, *, variants: bool) -> Iterator[dict]:
     """Score one draw once, and build each fraction's mixture from those scores."""
     n = DATA_SETS[name][1]
     rng = np.random.default_rng(run)
@@ -121,7 +121,7 @@ def real_run(name: str, scorer: str, run: int) -> Iterator[dict]:
         n_aliens = round(fraction * n)
         scores = detector.clean_scores_, np.concatenate([known[: n - n_aliens], aliens[:n_aliens]])
         trials = [("true", fraction)]
-        if scorer == "neighbors":
+        if variants:
             trials += [("isotonic", fraction)]
             if fraction == 0.2:
                 trials += [("over", fraction + excess) for excess in EXCESSES]
@@ -143,9 +143,16 @@ def real_run(name: str, scorer: str, run: int) -> Iterator[dict]:
 def real(runs: int) -> Iterator[dict]:
     """Questions 3 and 4, and the default estimate."""
     for name in DATA_SETS:
-        for scorer in ("neighbors", "isolation-forest"):
+        for scorer in ("nearest-neighbor", "isolation-forest"):
             for run in range(runs):
-                yield from real_run(name, scorer, run)
+                yield from real_run(name, scorer, run, variants=scorer == "nearest-neighbor")
+
+
+def longer(runs: int) -> Iterator[dict]:
+    """Ten times the runs where the targets are close, since a few bad runs sway a mean of 30."""
+    for name in ("satellite", "optdigits"):
+        for run in range(10 * runs):
+            yield from real_run(name, "nearest-neighbor", run, variants=False)
 
 
 def estimators(runs: int) -> Iterator[dict]:
@@ -179,9 +186,12 @@ def show(title: str, runs: pd.DataFrame, by: list[str], **columns: tuple) -> Non
     print(f"\n{title}\n{table.to_string(float_format='{:.3f}'.format)}")
 
 
-def report(accuracy: pd.DataFrame, real: pd.DataFrame, estimators: pd.DataFrame) -> list[str]:
+def report(
+    accuracy: pd.DataFrame, real: pd.DataFrame, longer: pd.DataFrame, estimators: pd.DataFrame
+) -> list[str]:
     """Print the tables, and return the targets that were missed."""
     rates = {"recall": ("recall", "mean"), "false_alarms": ("false_alarms", "mean")}
+    errors = {"recall_error": ("recall", "sem"), "false_alarm_error": ("false_alarms", "sem")}
     accuracy = accuracy.assign(held=accuracy.recall >= 0.9)
     by_variant = dict(list(real.groupby("variant")))
     show(
@@ -198,9 +208,16 @@ def report(accuracy: pd.DataFrame, real: pd.DataFrame, estimators: pd.DataFrame)
         pd.concat([by_variant["true"], by_variant["isotonic"]]),
         ["variant", "scorer", "data", "fraction"],
         **rates,
-        recall_error=("recall", "sem"),
-        false_alarm_error=("false_alarms", "sem"),
+        **errors,
         certified=("certified", "median"),
+    )
+    show(
+        "3. With ten times the runs",
+        longer,
+        ["data", "fraction"],
+        **rates,
+        **errors,
+        median_false_alarms=("false_alarms", "median"),
     )
     show("4. Overestimating a fraction of 0.2", by_variant["over"], ["data", "assumed"], **rates)
     spread = {"estimate": ("assumed", "mean"), "sd": ("assumed", "std")}
@@ -212,7 +229,7 @@ def report(accuracy: pd.DataFrame, real: pd.DataFrame, estimators: pd.DataFrame)
     for fraction, held in accuracy[accuracy.is_theorem].groupby("fraction").held.mean().items():
         if held < 0.95:
             missed.append(f"the theorem held in {held:.3f} of runs at {fraction}")
-    default = real[real.scorer == "neighbors"].drop(columns="scorer")
+    default = real[real.scorer == "nearest-neighbor"].drop(columns="scorer")
     means = default.groupby(["variant", "data", "fraction"]).mean()
     for (variant, name, fraction), row in means.iterrows():
         if variant == "true" and name in MOST_FALSE_ALARMS:
@@ -235,14 +252,14 @@ def main() -> int:
     warnings.simplefilter("ignore", GuaranteeWarning)
     arguments.out.mkdir(parents=True, exist_ok=True)
     results = {}
-    for part in (accuracy, real, estimators):
+    for part in (accuracy, real, longer, estimators):
         path = arguments.out / f"{part.__name__}-{arguments.runs}.csv"
         print(f"{'Reusing' if path.exists() else 'Making'} {path}", file=sys.stderr)
         if not path.exists():
             pd.DataFrame(part(arguments.runs)).to_csv(path, index=False)
         results[part.__name__] = pd.read_csv(path)
     missed = report(**results)
-    draw_all(arguments.out, **results)
+    draw_all(arguments.out, results["accuracy"], results["real"], results["estimators"])
     print("\nMissed: " + "; ".join(missed) if missed else "\nEvery target is met.")
     return bool(missed)
 

@@ -35,7 +35,7 @@ def run_line(cli, line):
     assert outcome.code in (0, 3), f"{line}\n{outcome.err}"
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name)
 def test_snippets_run_in_order_in_an_empty_folder(page, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     namespace = {"__name__": "__main__"}

@@ -29,7 +29,7 @@ def novelty(
     miss_rate: float = 0.05,
     false_alarm_rate: float | None = None,
     confidence: float = 0.95,
-    scorer: Literal["neighbors", "isolation-forest"] = "neighbors",
+    scorer: Literal["nearest-neighbor", "isolation-forest"] = "nearest-neighbor",
     isotonic: bool = False,
     label: str | None = None,
     columns: Names = None,
@@ -96,7 +96,7 @@ def novelty(
             tell(f"Column {name!r} is no feature: {reason}.")
 
         rows = mixed.matrix(in_mixture)
-        labels = known.text(label) if label and scorer != "neighbors" else None
+        labels = known.text(label) if label and scorer != "nearest-neighbor" else None
         tell(f"Scoring {len(known):,} clean and {len(mixed):,} mixture rows.")
         bounds_misses = false_alarm_rate is None
         detector.fit(known.matrix(features), rows if bounds_misses else None, labels=labels)

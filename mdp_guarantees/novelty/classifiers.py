@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from mdp_guarantees.novelty.inputs import draw_seed
 from mdp_guarantees.stats.binomial import upper_bound
+from mdp_guarantees.stats.seeds import draw_seed
 
 _SPY_SHARE = 0.15
 _BANDWIDTHS = 2.0 ** np.arange(-3, 2)

@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from mdp_guarantees.errors import TooFewError, check_choice, warn
 from mdp_guarantees.novelty.checks import batch_dependence, shared_rows
 from mdp_guarantees.novelty.fraction import FEWEST_ROWS, METHODS, estimate_alien_fraction
-from mdp_guarantees.novelty.inputs import Seed, check_rows, make_rng
+from mdp_guarantees.novelty.inputs import check_rows
 from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
 from mdp_guarantees.novelty.scorers import check_scorer, fit_scorer
 from mdp_guarantees.novelty.theorem import check_fraction
 from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import samples_needed
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 MOST_TRAINING_ROWS = 10_000
 
@@ -30,8 +31,8 @@ class OpenCategoryDetector(BaseEstimator):
     rows, and has seen none of them, as the guarantee requires.
 
     Args:
-        scorer: "neighbors", "isolation-forest", or an estimator, of which a copy is fitted. It
-            needs scikit-learn's `score_samples` (higher is more normal) or else PyOD's
+        scorer: "nearest-neighbor", "isolation-forest", or an estimator, of which a copy is
+            fitted. It needs scikit-learn's `score_samples` (higher is more normal) or else PyOD's
             `decision_function` (higher is stranger).
         alien_fraction: The share of aliens in the mixture, or an upper bound on it. Or the name
             of an estimator, which certifies nothing: "bt_patrasen", "c_patrasen", "c_roc",
@@ -41,7 +42,7 @@ class OpenCategoryDetector(BaseEstimator):
             is used only if an estimator finds no aliens there.
         confidence: The probability, over the samples, that what is certified holds.
         isotonic: Make the estimated alien distribution monotone before setting the threshold.
-        calibration_share: The share of clean rows that is held out. At most 10,000 rows train
+        calibration_size: The share of clean rows that is held out. At most 10,000 rows train
             the scorer, and any beyond those are held out too.
 
     Attributes:
@@ -60,14 +61,14 @@ class OpenCategoryDetector(BaseEstimator):
 
     def __init__(
         self,
-        scorer: Any = "neighbors",
+        scorer: Any = "nearest-neighbor",
         *,
         alien_fraction: float | str | FractionEstimate = "bt_patrasen",
         miss_rate: float = 0.05,
         false_alarm_rate: float = 0.05,
         confidence: float = 0.95,
         isotonic: bool = False,
-        calibration_share: float = 0.4,
+        calibration_size: float = 0.4,
         random_state: Seed = None,
     ) -> None:
         self.scorer = scorer
@@ -76,7 +77,7 @@ class OpenCategoryDetector(BaseEstimator):
         self.false_alarm_rate = false_alarm_rate
         self.confidence = confidence
         self.isotonic = isotonic
-        self.calibration_share = calibration_share
+        self.calibration_size = calibration_size
         self.random_state = random_state
 
     def fit(
@@ -89,7 +90,7 @@ class OpenCategoryDetector(BaseEstimator):
             mixture: Shape (n_mixture, n_features): other, unlabelled rows, whose known kinds are
                 distributed as in `clean`. Without it, false alarms are bounded instead.
             labels: Shape (n_clean,): the known classes. A forest or estimator is then fitted to
-                each, and a row gets its lowest score. "neighbors" has no use for them.
+                each, and a row gets its lowest score. "nearest-neighbor" has no use for them.
         """
         self._check_settings(has_mixture=mixture is not None)
         rng = make_rng(self.random_state)
@@ -142,7 +143,7 @@ class OpenCategoryDetector(BaseEstimator):
 
     def _check_settings(self, *, has_mixture: bool) -> None:
         check_scorer(self.scorer)
-        for name in ("miss_rate", "false_alarm_rate", "calibration_share"):
+        for name in ("miss_rate", "false_alarm_rate", "calibration_size"):
             check_probability(name, getattr(self, name))
         if has_mixture or self.confidence is not None:
             check_probability("confidence", self.confidence)
@@ -163,7 +164,7 @@ class OpenCategoryDetector(BaseEstimator):
         else:
             purpose = f"false_alarm_rate={self.false_alarm_rate:g}"
             least = samples_needed(self.false_alarm_rate, self.confidence)
-        share = exact(self.calibration_share)
+        share = exact(self.calibration_size)
         n_train = min(int((1 - share) * n_clean), MOST_TRAINING_ROWS)
         if n_train < 2 or n_clean - n_train < least:
             needed = max(

@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 
 from mdp_guarantees.errors import TooFewError, check_choice, check_count
 from mdp_guarantees.novelty import classifiers, patrasen
-from mdp_guarantees.novelty.inputs import Seed, check_rows, check_scores, make_rng
+from mdp_guarantees.novelty.inputs import check_rows, check_scores
 from mdp_guarantees.novelty.results import FractionEstimate
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 METHODS = ("bt_patrasen", "c_patrasen", "c_roc", "roc", "spy")
 FEWEST_ROWS = 20

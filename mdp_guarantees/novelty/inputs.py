@@ -1,11 +1,7 @@
-"""Checks on the arrays and seeds that users pass."""
+"""Checks on the arrays that users pass."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from mdp_guarantees.errors import check_count
-
-Seed = int | np.random.Generator | np.random.RandomState | None
 
 # Squared distances must not overflow, and trees compute in single precision.
 LARGEST_VALUE = 1e30
@@ -54,17 +50,3 @@ def check_rows(name: str, rows: ArrayLike, n_features: int | None = None) -> np.
             f"within +-{LARGEST_VALUE:g}: fill it in or remove the row."
         )
     return array
-
-
-def make_rng(random_state: Seed) -> np.random.Generator:
-    """Return a generator for any seed that scikit-learn takes. None never uses the global one."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = int(random_state.randint(2**31))
-    if not isinstance(random_state, np.random.Generator | None):
-        check_count("random_state", random_state, least=0)
-    return np.random.default_rng(random_state)
-
-
-def draw_seed(rng: np.random.Generator) -> int:
-    """Return a seed for a scikit-learn estimator."""
-    return int(rng.integers(2**31))

@@ -12,9 +12,9 @@ from sklearn.pipeline import Pipeline
 
 from mdp_guarantees.errors import check_choice, warn
 from mdp_guarantees.novelty.adapted import AdaptedNeighbors
-from mdp_guarantees.novelty.inputs import draw_seed
+from mdp_guarantees.stats.seeds import draw_seed
 
-SCORERS = ("neighbors", "isolation-forest")
+SCORERS = ("nearest-neighbor", "isolation-forest")
 N_TREES = 200
 _FEWEST_IN_CLASS = 10
 _MOST_CLASSES = 200
@@ -60,7 +60,7 @@ def fit_scorer(
     scorer: Any, rows: np.ndarray, labels: np.ndarray | None, rng: np.random.Generator
 ) -> Scorer:
     """Fit a copy of `scorer`, once for each class if there are labels."""
-    if isinstance(scorer, str) and scorer == "neighbors":
+    if isinstance(scorer, str) and scorer == "nearest-neighbor":
         return AdaptedNeighbors(rows)  # The nearest rows already come from the nearest class.
     estimators = []
     for part in [rows] if labels is None else _classes(rows, labels):

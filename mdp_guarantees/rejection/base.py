@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mdp_guarantees.stats.levels import check_probability, exact
+from mdp_guarantees.stats.seeds import draw_seed
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -120,18 +121,6 @@ def _check_labels(labels: np.ndarray) -> None:
     check_classification_targets(labels)
 
 
-def generator(random_state: Any) -> np.random.Generator:
-    """Return a generator for a seed, a generator, a RandomState or None; never the global one."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_state={random_state!r} must be None or a whole number of at least 0."
-        ) from None
-
-
 def seeded(estimator: Any, rng: np.random.Generator) -> Any:
     """Return an unfitted copy, in which every `random_state` left at None has a seed."""
     estimator = clone(estimator)
@@ -141,7 +130,7 @@ def seeded(estimator: Any, rng: np.random.Generator) -> Any:
     frozen = tuple(f"{k}__" for k, v in params.items() if isinstance(v, FrozenEstimator))
     return estimator.set_params(
         **{
-            name: int(rng.integers(2**31))
+            name: draw_seed(rng)
             for name, value in sorted(params.items())
             if name.split("__")[-1] == "random_state"
             and value is None

@@ -6,18 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp_guarantees.errors import TooFewError
-from mdp_guarantees.rejection.base import (
-    Classifier,
-    generator,
-    require_method,
-    seeded,
-    split_rows,
-    take,
-)
+from mdp_guarantees.rejection.base import Classifier, require_method, seeded, split_rows, take
 from mdp_guarantees.rejection.class_scores import PROBABILITY_FIX, class_scores
 from mdp_guarantees.rejection.searches import rows_needed
 from mdp_guarantees.stats.binomial import upper_bound
 from mdp_guarantees.stats.levels import check_probability, percent
+from mdp_guarantees.stats.seeds import make_rng
 
 
 class ConformalCascade(Classifier):
@@ -73,7 +67,7 @@ class ConformalCascade(Classifier):
             "slow", self.slow, "predict_proba", "decision_function", fix="Pass a classifier."
         )
         X, labels = self._start_fit(X, y)
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         self.fast_, held, truth = self._hold_out(self.fast, X, labels, self.calibration_size, rng)
         needed = 2 * rows_needed(self.budget, 1 - self.confidence)
         if len(truth) < needed:

@@ -9,9 +9,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedKFold
 
 from mdp_guarantees.errors import check_choice
-from mdp_guarantees.rejection.base import ScoredRejector, generator, require_method, seeded
+from mdp_guarantees.rejection.base import ScoredRejector, require_method, seeded
 from mdp_guarantees.rejection.class_scores import best_and_score
 from mdp_guarantees.stats.levels import check_probability, exact
+from mdp_guarantees.stats.seeds import draw_seed, make_rng
 
 
 class ChowRejector(ScoredRejector):
@@ -45,7 +46,7 @@ class ChowRejector(ScoredRejector):
         """Fit the estimator, and calibrate its probabilities if asked."""
         self.threshold_ = float(1 - exact(check_probability("cost", self.cost)))
         X, labels = self._start_fit(X, y)
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         estimator = seeded(self.estimator, rng)
         if self.calibration is None:
             require_method(
@@ -53,7 +54,7 @@ class ChowRejector(ScoredRejector):
             )
         else:
             method = check_choice("calibration", self.calibration, ("sigmoid", "isotonic"))
-            folds: Any = StratifiedKFold(shuffle=True, random_state=int(rng.integers(2**31)))
+            folds: Any = StratifiedKFold(shuffle=True, random_state=draw_seed(rng))
             if isinstance(estimator, FrozenEstimator):
                 self._require_its_classes(estimator)
             estimator = CalibratedClassifierCV(estimator, method=method, cv=folds, ensemble=False)

@@ -12,13 +12,13 @@ from mdp_guarantees.errors import check_choice
 from mdp_guarantees.rejection.base import (
     Rejector,
     check_cost,
-    generator,
     refuse_frozen,
     require_method,
     seeded,
 )
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.costs import METHODS, check_costs, cost_thresholds
+from mdp_guarantees.stats.seeds import make_rng
 
 SCORERS = ("predict_proba", "decision_function")
 
@@ -62,7 +62,7 @@ class CostRejector(Rejector):
         X, labels = self._start_fit(X, y)
         self._require_two_classes()
         self.estimator_, X, labels = self._hold_out(
-            self.estimator, X, labels, self.calibration_size, generator(self.random_state)
+            self.estimator, X, labels, self.calibration_size, make_rng(self.random_state)
         )
         self._require_two_classes()
         self.thresholds_ = cost_thresholds(
@@ -112,7 +112,7 @@ class OneVsRestRejector(Rejector):
         require_method("estimator", self.estimator, *SCORERS, fix="Pass a classifier.")
         keyword = _weight_keyword(self.estimator)
         X, labels = self._start_fit(X, y)
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         self.estimators_ = [
             seeded(self.estimator, rng).fit(
                 X,

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mdp_guarantees.rejection.base import generator, refuse_frozen, seeded, take
+from mdp_guarantees.rejection.base import refuse_frozen, seeded, take
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.neighbors import ratio
 from mdp_guarantees.rejection.row_draws import row_uniforms
 from mdp_guarantees.rejection.sets import SetClassifier, coordinates
+from mdp_guarantees.stats.seeds import make_rng
 
 MAX_ROWS = 20_000
 MAX_ROWS_TO_REFIT = 2_000
@@ -66,7 +67,7 @@ class FullConformalClassifier(SetClassifier):
                 f"Full conformal prediction{how} takes at most {limit:,} rows; got "
                 f"{len(labels):,}. With that many, use ConformalClassifier."
             )
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         self._codes = np.searchsorted(self.classes_, labels)
         self._record_calibration(self._codes, rng, "Collect more rows or raise delta.")
         if self.estimator is None:

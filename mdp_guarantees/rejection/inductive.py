@@ -5,12 +5,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp_guarantees.rejection.base import generator, seeded, split_rows, take
+from mdp_guarantees.rejection.base import seeded, split_rows, take
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.neighbors import ClassNeighbors
 from mdp_guarantees.rejection.sets import SetClassifier, coordinates
 from mdp_guarantees.stats.levels import check_probability
 from mdp_guarantees.stats.ranks import conformal_p_values
+from mdp_guarantees.stats.seeds import make_rng
 
 
 class ConformalClassifier(SetClassifier):
@@ -58,7 +59,7 @@ class ConformalClassifier(SetClassifier):
         self._check_settings()
         share = check_probability("calibration_size", self.calibration_size)
         X, labels = self._start_fit(X, y)
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         self._neighbors: ClassNeighbors | None = None
         if self.nonconformity == "probability":
             self.estimator_, X, labels = self._hold_out(self.estimator, X, labels, share, rng)

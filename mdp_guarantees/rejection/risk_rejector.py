@@ -5,10 +5,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp_guarantees.rejection.base import ScoredRejector, generator, require_method
+from mdp_guarantees.rejection.base import ScoredRejector, require_method
 from mdp_guarantees.rejection.class_scores import best_and_score
 from mdp_guarantees.rejection.thresholds import check_search, risk_threshold
 from mdp_guarantees.stats.levels import check_probability
+from mdp_guarantees.stats.seeds import make_rng
 
 
 class RiskRejector(ScoredRejector):
@@ -57,7 +58,7 @@ class RiskRejector(ScoredRejector):
         require_method("estimator", self.estimator, *methods, fix="Pass a classifier.")
         X, labels = self._start_fit(X, y)
         self.estimator_, X, labels = self._hold_out(
-            self.estimator, X, labels, self.calibration_size, generator(self.random_state)
+            self.estimator, X, labels, self.calibration_size, make_rng(self.random_state)
         )
         predicted, scores = self._rate(X)
         self.threshold_ = risk_threshold(

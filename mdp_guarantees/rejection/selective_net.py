@@ -9,9 +9,10 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import check_array
 
 from mdp_guarantees.errors import TooFewError, check_choice, check_count, import_extra
-from mdp_guarantees.rejection.base import ScoredRejector, dense, generator, seeded, split_rows, take
+from mdp_guarantees.rejection.base import ScoredRejector, dense, seeded, split_rows, take
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
+from mdp_guarantees.stats.seeds import make_rng
 
 METHODS = ("selectivenet", "softmax-response", "mc-dropout")
 
@@ -82,7 +83,7 @@ class SelectiveNet(ScoredRejector):
         }
         share = check_probability("calibration_size", self.calibration_size)
         X, labels = self._start_fit(X.detach().cpu().numpy() if hasattr(X, "detach") else X, y)
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         train, held = split_rows(len(labels), share, rng)
         if len(self.classes_) < 2 or len(train) < 2:
             raise ValueError("Training needs two classes and two rows; got one class or one row.")

@@ -10,7 +10,8 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils import check_array
 
 from mdp_guarantees.errors import check_choice, check_count, import_extra
-from mdp_guarantees.rejection.base import ScoredRejector, check_cost, dense, generator, seeded
+from mdp_guarantees.rejection.base import ScoredRejector, check_cost, dense, seeded
+from mdp_guarantees.stats.seeds import draw_seed, make_rng
 
 KERNELS = ("linear", "rbf", "laplacian", "poly")
 MAX_ROWS = 20_000
@@ -54,7 +55,7 @@ class _RejectingSVM(ScoredRejector):
             kernel,
             gamma=gamma or 1 / (X.shape[1] * (X.var() or 1)),
             n_components=min(self.n_components, len(X)),
-            random_state=int(rng.integers(2**31)),
+            random_state=draw_seed(rng),
         )
         return _Function(features.fit(X))
 
@@ -122,7 +123,7 @@ class DoubleHingeSVM(_RejectingSVM):
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Solve for f."""
-        cost, rng = check_cost(self.cost), generator(self.random_state)
+        cost, rng = check_cost(self.cost), make_rng(self.random_state)
         _check_positive(C=self.C, gamma=1 if self.gamma is None else self.gamma)
         if self.threshold != 0:
             _check_positive(threshold=self.threshold)
@@ -187,7 +188,7 @@ class CHRSVM(_RejectingSVM):
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Solve for f and r."""
-        cost, rng = check_cost(self.cost), generator(self.random_state)
+        cost, rng = check_cost(self.cost), make_rng(self.random_state)
         gammas = {"gamma": self.gamma, "rejector_gamma": self.rejector_gamma}
         _check_positive(C=self.C, rejector_C=self.rejector_C)
         _check_positive(**{name: value for name, value in gammas.items() if value is not None})

@@ -23,7 +23,7 @@ def draw(n=500, seed=0, shift=4.0):
     return clean, mixture
 
 
-def detector(scorer="neighbors", **options):
+def detector(scorer="nearest-neighbor", **options):
     return OpenCategoryDetector(scorer, **{"alien_fraction": 0.4, "random_state": 0} | options)
 
 
@@ -44,7 +44,7 @@ class RanksItsBatch(PyodStyle):
 @pytest.mark.parametrize(
     "scorer",
     [
-        "neighbors",
+        "nearest-neighbor",
         "isolation-forest",
         PyodStyle(),
         LocalOutlierFactor(novelty=True),
@@ -80,7 +80,7 @@ def test_the_scorer_is_a_copy_that_never_sees_the_rows_that_set_the_threshold():
     assert fitted.mixture_scores_ == pytest.approx(fitted.anomaly_score(mixture))
 
 
-@pytest.mark.parametrize("scorer", ["neighbors", "isolation-forest"])
+@pytest.mark.parametrize("scorer", ["nearest-neighbor", "isolation-forest"])
 def test_known_rows_score_alike_in_both_samples_even_if_the_clean_rows_are_sorted(scorer):
     clean, mixture = draw(1500)
     clean = clean[np.argsort(clean[:, 0])]
@@ -163,7 +163,7 @@ def test_data_frames_must_keep_their_columns():
 @pytest.mark.parametrize("share", [0.05, 0.4, 0.99])
 def test_the_number_of_rows_that_an_error_asks_for_is_the_least_that_works(share):
     clean = draw(2000)[0]
-    model = OpenCategoryDetector(calibration_share=share, random_state=0)
+    model = OpenCategoryDetector(calibration_size=share, random_state=0)
     with pytest.raises(TooFewError) as caught:
         model.fit(clean[:3])
     assert model.fit(clean[: caught.value.needed]).result_.n_clean >= 59
