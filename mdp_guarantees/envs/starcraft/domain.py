@@ -118,7 +118,7 @@ class BattleDomain(Domain):
     def note(self) -> str:
         if self.battle.engine == "game":
             return ""
-        return "These battles come from the built-in simulator, not from StarCraft II itself."
+        return "This rests on battles in the built-in simulator, not in StarCraft II itself."
 
     def mismatch(self, other: Domain) -> str:
         if not isinstance(other, BattleDomain) or other.battle.engine == self.battle.engine:
@@ -150,7 +150,7 @@ def _tables(observation: Any) -> tuple[np.ndarray, np.ndarray]:
     try:
         blue, red = (np.array([observation[side]], np.float32) for side in ("blue", "red"))
     except (LookupError, TypeError, ValueError):
-        blue = red = np.zeros(0)
+        blue = red = np.zeros(0, np.float32)
     shaped = (blue.shape[2:], red.shape[2:]) == ((BLUE_COLUMNS,), (RED_COLUMNS,))
     if not (shaped and np.isfinite(blue.sum() + red.sum())):
         raise ValueError(
