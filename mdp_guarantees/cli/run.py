@@ -75,6 +75,8 @@ def run(
             collector = source.collector(seed)
             sizes = choose_sizes(spec, collector.horizon, asked)
             tell(f"Collecting {sizes.total:,} episodes of {collector.horizon} steps.")
+            if collector.policy.deterministic is not None and not any(asked.values()):
+                tell("For a quicker look: --n-train 300 --n-calibration 300 --n-test 300")
             episodes = collector.collect(sizes.total, n_jobs=jobs, scheduler=scheduler)
         tell(f"Training on {sizes.n_train:,} episodes and calibrating on {sizes.n_calibration:,}.")
         try:

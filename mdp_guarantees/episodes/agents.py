@@ -53,6 +53,9 @@ class Agent:
             self.model = algorithm.load(  # type: ignore[attr-defined]
                 io.BytesIO(saved), device="cpu", custom_objects=_UNUSED
             )
+        # This copy never trains. predict would switch every layer over again at each step.
+        self.model.policy.set_training_mode(False)
+        self.model.policy.set_training_mode = lambda mode: None
         self.statistics: Any = pickle.loads(statistics) if statistics else None
         if self.statistics is not None:
             # Until it is given an env, looking for an attribute that it lacks would never end.

@@ -56,7 +56,7 @@ class Policy:
 def load_policy(
     policy: Any, env: gym.Env, *, deterministic: bool = True, folder: Path | None = None
 ) -> Policy:
-    """Resolve a built-in name, `file.py:name`, `module:name`, `agent.zip`, a function or an agent."""
+    """Resolve a built-in name, `file.py:name`, `module:name`, `agent.zip`, or the thing itself."""
     domain = own_domain(env)
     own = domain.policy_names if domain else ()
     names = list(dict.fromkeys([*own, "random"]))

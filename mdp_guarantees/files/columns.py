@@ -138,8 +138,9 @@ class Table:
 
         The texts are in order of first appearance. An empty cell is refused.
         """
-        codes, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
-        merged, texts = pd.factorize(_cells(pd.Series(np.asarray(distinct))))
+        codes, distinct = pd.factorize(self.frame[column])
+        distinct = pd.Series([*distinct.tolist(), *[None] * int(codes.min() < 0)], dtype=object)
+        merged, texts = pd.factorize(_cells(distinct))  # A gap's code is -1: the last.
         codes, texts = merged[codes], np.asarray(texts, dtype=object)
         if (texts == "").any():
             self._refuse(column, (texts == "")[codes], "a value")
@@ -175,10 +176,8 @@ class Table:
 
 
 def _cells(cells: pd.Series) -> pd.Series:
-    texts = [
-        "" if gap else str(cell).strip() for cell, gap in zip(cells, cells.isna(), strict=True)
-    ]
-    return pd.Series(texts, dtype=object)
+    pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
+    return pd.Series(["" if gap else str(cell).strip() for cell, gap in pairs], dtype=object)
 
 
 def _number(text: str, decimal: str, words: dict[str, float]) -> float:

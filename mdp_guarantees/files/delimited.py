@@ -16,6 +16,7 @@ from mdp_guarantees.files.columns import Table, check_shape
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _SAMPLE_ROWS = 100
+_BLOCK = 2**18
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -29,7 +30,9 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
         raise ValueError(f"{path} is not UTF-8 text: it has NUL bytes. Save it as CSV in UTF-8.")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    n_lines = data.count(b"\n") + (not data.endswith(b"\n"))
+    if data.endswith(b"\n\n"):
+        data = data.rstrip(b"\n")
+    n_lines = _count(data, "\n") + (not data.endswith(b"\n"))
     check_shape(path, n_lines - 1, 1)
     separator, sample = _sample(path, data)
     first, last, header = _header(path, sample)
@@ -59,15 +62,18 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
                 na_values=[""],
             )
 
-    # With no quotes, no row too long (pandas checks) and this many separators, none is short.
+    # With no row too long (pandas checks) and this many separators, none in quotes, none is short.
     lines = np.arange(last + 1, n_lines + 1)
     frame = None
     expected = len(lines) * (len(names) - 1)
-    if data.find(b'"', start) < 0 and data.count(separator.encode(), start) == expected:
+    if _count(data, separator, start) == expected:
         try:
             frame = parse([], None)
         except (pd.errors.ParserError, pd.errors.EmptyDataError):
             frame = None
+    quoted = data.find(b'"', start) >= 0
+    if frame is not None and quoted and (len(frame) != len(lines) or _holds(frame, separator)):
+        frame = None
     if frame is None or not isinstance(frame.index, pd.RangeIndex) or _has_gaps(frame):
         lines, empty = _check_rows(path, data, separator, last, len(header))
         frame = parse(empty, range(len(names))) if len(lines) else pd.DataFrame()
@@ -81,6 +87,13 @@ def read_delimited(path: str, data: bytes, is_text: Callable[[str], bool]) -> Ta
     form += ["decimal commas"] if decimal == "," else []
     form += [f"header on line {first}"] if first > 1 else []
     return Table(path, frame, lines, ", ".join(form), decimal)
+
+
+def _count(data: bytes, mark: str, start: int = 0) -> int:
+    """As `bytes.count`, in a quarter of the time."""
+    codes = np.frombuffer(data, np.uint8)
+    blocks = (codes[at : at + _BLOCK] for at in range(start, len(codes), _BLOCK))
+    return sum(int(np.count_nonzero(block == ord(mark))) for block in blocks)
 
 
 def _rows(path: str, data: bytes, separator: str) -> Iterator[Row]:
@@ -180,6 +193,13 @@ def _decimal(separator: str, data: bytes, start: int) -> str:
     if commas == points == 0 and separator == ";":
         return "," if len(sure) < len(numbers) else "."
     return "," if commas > points else "."
+
+
+def _holds(frame: pd.DataFrame, separator: str) -> bool:
+    texts = (
+        cells.unique().tolist() for _, cells in frame.items() if cells.dtype.kind not in "biuf"
+    )
+    return any(separator in str(text) for column in texts for text in column)
 
 
 def _has_gaps(frame: pd.DataFrame) -> bool:

@@ -86,6 +86,11 @@ def read_parquet(path: str, data: bytes) -> Table:
         about = parquet.read_metadata(arrow.BufferReader(data))
         check_shape(path, about.num_rows, about.num_columns)
         groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        check_bytes(path, sum(group.total_byte_size for group in groups))
+        # pyarrow aborts the process on a column's damaged metadata, unless a reader meets it first.
+        file = parquet.ParquetFile(arrow.BufferReader(data))
+        for index in range(len(groups)):
+            next(file.iter_batches(1, row_groups=[index]), None)
         chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
         check_bytes(path, sum(max(c.total_uncompressed_size, 4 * c.num_values) for c in chunks))
         texts = [c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY"]
@@ -97,7 +102,7 @@ def read_parquet(path: str, data: bytes) -> Table:
             for leaf in arrow_leaves(name.strip(), column.combine_chunks())
         ]
         frame = pd.DataFrame({name: column.to_pandas() for name, column in columns})
-    except (arrow.ArrowException, OSError, UnicodeError) as error:
+    except (arrow.ArrowException, KeyError, OSError, UnicodeError) as error:
         raise ValueError(f"{path} is a damaged Parquet file: {error}. Copy it again.") from error
     if len(frame.columns) < len(columns):
         raise ValueError(f"{path} has two columns of one name. Rename one.")

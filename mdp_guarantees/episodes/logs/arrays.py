@@ -43,9 +43,11 @@ def read_arrays(store: Store, form: str, named: Named) -> Log:
     after = per_step("next_obs") if "next_obs" in names else None
     if shapes.keys() >= _IMITATION:
         form = "imitation's npz"
-        lengths = np.diff([0, *store.read("indices").astype(np.int64), len(rewards)])
-        if lengths.min() < 1 or shapes["terminal"] != lengths.shape:
+        indices = store.read("indices")
+        lengths = np.diff([0, *indices, len(rewards)])
+        if not (lengths >= 1).all() or (lengths % 1).any() or shapes["terminal"] != lengths.shape:
             raise ValueError(f"{path}: indices and terminal do not fit the rewards. Save it again.")
+        lengths = lengths.astype(np.int64)
         terminated, _ = read_endings(lengths, {"done": store.read("terminal").astype(bool)})
         caveat = _IMITATION_CAVEAT
         names = {"episode": "indices", "done": "terminal"} | names

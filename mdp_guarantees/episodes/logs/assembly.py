@@ -19,6 +19,7 @@ _KEPT_BYTES = 2**30
 _WATCHED_VALUES = 20
 
 
+@np.errstate(over="ignore")  # Huge values become infinite in single precision.
 def assemble(
     path: str, log: Log, kept: range, horizon: int | None, features: Callable[[Any], Any] | None
 ) -> Episodes:
@@ -104,7 +105,10 @@ def _encode(
         encoder = Encoder(domain, features, name, records_features=log.domain is None)
     elif log.domain is not None:
         encoder = Encoder(log.domain)
-        starts = log.domain.features(log.observations[log.firsts].astype(log.domain.dtype))
+        try:
+            starts = log.domain.features(log.observations[log.firsts].astype(log.domain.dtype))
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
     else:
         raise NeedsFeaturesError(
             f"The observations in {path} are images, text or over {MAX_COLUMNS:,} numbers, which "

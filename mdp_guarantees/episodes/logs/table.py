@@ -73,7 +73,9 @@ def read_step_table(path: str, named: Named) -> Log:
 
 
 def _matrix(values: Mapping[str, np.ndarray], order: Order) -> np.ndarray:
-    return np.stack([column[order.rows] for column in values.values()]).T
+    if isinstance(order.rows, slice):
+        return np.stack(list(values.values())).T
+    return np.column_stack(list(values.values())).take(order.rows, axis=0)
 
 
 def _check_ends(

@@ -27,6 +27,7 @@ def find_layout(table: Table, named: Named) -> dict[str, list[str]]:
     # next_obs comes before obs, or obs_next_0 would count as an observation.
     for role in sorted(SYNONYMS.keys() - named.keys(), key=lambda role: (role == "obs", role)):
         taken = {column for columns in layout.values() for column in columns}
+        taken -= set(layout.get("obs", ())) if role == "reward" else set()  # Refused below.
         free = [column for column in table.columns if column not in taken]
         found = (_matches(free, name, role in VECTORS) for name in SYNONYMS[role])
         layout[role] = next(filter(None, found), [])

@@ -47,11 +47,23 @@ def find_order(
     if (later | (same if steps is None else same & (steps[1:] >= steps[:-1]))).all():
         rows: np.ndarray | slice = slice(None)
     else:
-        rows = np.lexsort((codes,) if steps is None else (steps, codes))
+        rows = np.argsort(codes, kind="stable") if steps is None else _sort(codes, steps)
     order = Order(rows, np.bincount(codes), names)
     if steps is not None:
         _check_steps(table, order, steps[rows], str(step))
     return order
+
+
+def _sort(codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """In a sound log each row's place follows from its step, which is far faster than sorting."""
+    lengths = np.bincount(codes)
+    within = steps - steps.min()
+    if ((within >= 0) & (within < lengths[codes])).all():
+        rows = np.full(len(codes), -1)
+        rows[(np.cumsum(lengths) - lengths)[codes] + within] = np.arange(len(codes))
+        if rows.min() >= 0:
+            return rows
+    return np.lexsort((steps, codes))
 
 
 def _whole_numbers(table: Table, column: str) -> np.ndarray:
