@@ -77,7 +77,8 @@ def monitor(
 
         from mdp_guarantees.files.tables import write_table
 
-        write_table(out, pd.DataFrame(rows, dtype=object))
+        cells = [{name: "" if x is None else x for name, x in row.items()} for row in rows]
+        write_table(out, pd.DataFrame(cells))
         tell(f"Wrote {out}")
     if json:
         found = ("drifted", "drifted_at", "changed_at", "evidence", "false_alarm_rate")

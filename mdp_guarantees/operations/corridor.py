@@ -44,9 +44,12 @@ class Corridor:
     def judge(self, values: np.ndarray, first: int, stop: int) -> tuple[int | None, bool, float]:
         """Return the first exit, any near miss and the least margin in columns first:stop."""
         edges, part = self.edges[:, first:stop], values[first:stop]
-        inside = is_inside(edges[::2], part, edges[1::2])
+        lower, upper = edges[::2], edges[1::2]
+        margin, near_margin = np.minimum(part - lower, upper - part).min(axis=1).tolist()
+        if margin >= 0 and near_margin >= 0:
+            return None, False, margin
+        inside = is_inside(lower, part, upper)
         held, held_closely = inside.all(axis=1).tolist()
-        margin = float(np.minimum(part - edges[0], edges[1] - part).min())
         return None if held else first + int(inside[0].argmin()), not held_closely, margin
 
     def alarm(self, values: np.ndarray, column: int, length: int) -> Alarm:

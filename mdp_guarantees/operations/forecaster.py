@@ -91,7 +91,7 @@ class Forecaster:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of these forecasts should know."""
-        return tuple(filter(None, [self._card.source and self._card.source.note]))
+        return tuple(filter(None, [self._card.source.note if self._card.source else ""]))
 
     @property
     def card(self) -> dict[str, Any]:

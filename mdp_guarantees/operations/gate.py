@@ -122,7 +122,7 @@ class Gate:
     def notes(self) -> tuple[str, ...]:
         """What a reader of this gate's answers should know."""
         card = self._card
-        return tuple(filter(None, (card.source and card.source.note, *card.notes)))
+        return tuple(filter(None, (card.source.note if card.source else "", *card.notes)))
 
     @property
     def card(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.behavior import Behavior, observation_column
+from mdp_guarantees.envs.spaces import SpaceDomain
 from mdp_guarantees.episodes.features import Encoder
 
 #: From the values so far, the observation, the reward and `info`, to the next value.
@@ -22,7 +23,7 @@ def reader_of(behavior: Behavior | None, encoder: Encoder | None) -> Reader:
         return _refuse
     if behavior.name.startswith("obs:"):
         column = observation_column(encoder.domain.observation_names, behavior.name)
-        return partial(_component, encoder, column)
+        return _component(encoder, column)
     if behavior.name.startswith("info:"):
         return partial(_reported, behavior.name.removeprefix("info:"))
     return {"cumulative_reward": _total, "reward": _reward}[behavior.name]
@@ -57,10 +58,20 @@ def _reward(values: list[float], observation: Any, reward: float, info: Any) -> 
     return reward
 
 
-def _component(
-    encoder: Encoder, column: int, values: list[float], observation: Any, reward: float, info: Any
-) -> float:
-    return float(encoder.record(observation).item(column))
+def _component(encoder: Encoder, column: int) -> Reader:
+    """An observation that is already the recorded vector is read in place, which is quicker."""
+    domain = encoder.domain
+    flat = isinstance(domain, SpaceDomain) and [part.path for part in domain.parts] == [()]
+    layout = None
+    if flat and not encoder.records_features:
+        layout = np.dtype(domain.dtype), (len(domain.observation_names),)
+
+    def read(values: list[float], observation: Any, reward: float, info: Any) -> float:
+        if type(observation) is not np.ndarray or (observation.dtype, observation.shape) != layout:
+            observation = encoder.record(observation)
+        return float(observation.item(column))
+
+    return read
 
 
 def _reported(key: str, values: list[float], observation: Any, reward: float, info: Any) -> float:

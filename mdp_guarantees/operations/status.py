@@ -43,7 +43,7 @@ class Alarm:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Status:
     """Where an episode stands against its band. `print` says it in words.
 
@@ -66,6 +66,22 @@ class Status:
     alarm: Alarm | None
     guaranteed: bool
     drifted: bool
+
+    def __init__(
+        self,
+        step: int,
+        inside: bool | None,
+        margin: float | None,
+        near_miss: bool,
+        alarm: Alarm | None,
+        guaranteed: bool,
+        drifted: bool,
+    ) -> None:
+        # One is made at every step, and a frozen class's generated method is much slower.
+        own = self.__dict__
+        own["step"], own["inside"], own["margin"] = step, inside, margin
+        own["near_miss"], own["alarm"] = near_miss, alarm
+        own["guaranteed"], own["drifted"] = guaranteed, drifted
 
     def __str__(self) -> str:
         if self.alarm is not None:

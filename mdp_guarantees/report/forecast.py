@@ -53,8 +53,9 @@ def plot_forecast(forecaster: Forecaster, episode: Episode, ax: Axes | None = No
     ax.plot(steps, actual, color=style.INK, linewidth=1.4, label="Actual")
     ax.plot(reissues, actual[reissues - 1], "o", color=style.INK, markersize=4)
     for column in np.flatnonzero(outside)[:1]:
-        marker = {"color": style.RED, "markersize": 9, "markeredgecolor": "white"}
-        ax.plot(column + 1, actual[column], "X", label="First exit", **marker)
+        ax.plot(
+            column + 1, actual[column], "X", color=style.RED, ms=9, mec="white", label="First exit"
+        )
     _annotate(ax, forecaster, episodes[0].label)
     return ax
 
