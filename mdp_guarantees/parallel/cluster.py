@@ -6,11 +6,12 @@ worker that held it dies.
 """
 
 import itertools
+import threading
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +23,7 @@ Scheduler = Any
 
 CONNECT_SECONDS = 5
 NO_WORKER_SECONDS = 60
+_GRACE_SECONDS = 2
 _POLL_SECONDS = 1
 _LEAST_QUEUE = 16
 
@@ -85,9 +87,7 @@ def _connection(scheduler: Scheduler) -> Iterator[Any]:
             f"scheduler={scheduler!r} must be an address such as tcp://HOST:8786, or a Dask client."
         )
     try:
-        client = distributed.Client(
-            scheduler.strip(), timeout=CONNECT_SECONDS, set_as_default=False
-        )
+        client = _connect(distributed, scheduler.strip())
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(
             f"Cannot reach a Dask scheduler at {scheduler}: {str(error) or type(error).__name__}. "
@@ -96,6 +96,23 @@ def _connection(scheduler: Scheduler) -> Iterator[Any]:
         ) from error
     with client:
         yield client
+
+
+def _connect(distributed: Any, address: str) -> Any:
+    """Dask's timeout leaves out its handshake, so it would wait for ever on a silent port."""
+    outcome: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            outcome.set_result(client)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    if not wait([outcome], CONNECT_SECONDS + _GRACE_SECONDS).done:
+        raise TimeoutError("it does not answer")
+    return outcome.result()
 
 
 def _submit(client: Any, *call: Any, **options: Any) -> Any:
@@ -107,17 +124,18 @@ def _submit(client: Any, *call: Any, **options: Any) -> Any:
 def _threads(client: Any) -> int:
     if client.status != "running":
         raise CancelledError
-    return sum(client.nthreads().values())
+    try:
+        return sum(client.nthreads().values())
+    except OSError as error:
+        raise CancelledError from error
 
 
 def _some_done(futures: Any) -> list[Any]:
-    """Wait a moment for any of `futures`."""
-    import distributed
-
-    try:
-        return list(distributed.wait(list(futures), _POLL_SECONDS, "FIRST_COMPLETED").done)
-    except TimeoutError:
-        return []
+    """Wait a moment for any of `futures`. `distributed.wait` would need a default client."""
+    deadline = time.monotonic() + _POLL_SECONDS
+    while not (done := [one for one in futures if one.done()]) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return done
 
 
 @contextmanager
