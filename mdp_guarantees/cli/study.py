@@ -89,7 +89,10 @@ def study(
     }
     jobs = worker_count(jobs)
     with kept_warnings() as warnings:
-        given |= {"data": source.read()} if source.data else _env_settings(source)
+        if source.data:  # A file's horizon may yet end before any episode was cut off.
+            given |= {"data": source.read(whole=config is None), "horizon": source.horizon}
+        else:
+            given |= _env_settings(source)
         plan = make_plan({key: one for key, one in given.items() if one is not None}, config)
     plan = replace(plan, warnings=tuple(warnings))
     check_scheduler(scheduler)
@@ -99,7 +102,12 @@ def study(
             f"A study of {episodes:,} episodes, in {folder}. If it stops, run the same command "
             f"with --resume --out {shlex.quote(str(folder))}"
         )
-        result = complete(plan, folder, n_jobs=jobs, scheduler=scheduler)
+        try:
+            result = complete(plan, folder, n_jobs=jobs, scheduler=scheduler)
+        except ValueError:
+            for kept in sorted(folder.glob("episodes*.npz")):  # They may have taken hours.
+                tell(f"The episodes are kept, for --data {shlex.quote(str(kept))}")
+            raise
     if json:
         say_json(describe_study(result, plan.warnings))
         return

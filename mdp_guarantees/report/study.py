@@ -90,5 +90,6 @@ def complete(plan: Plan, folder: Path, *, n_jobs: int, scheduler: Scheduler) -> 
     result, illustrations = run_study(
         plan, folder, n_jobs=n_jobs, scheduler=scheduler, illustrate=illustrate
     )
-    write_study(folder, result, illustrations, plan.warnings)
+    local = n_jobs if scheduler is None else 1
+    write_study(folder, result, illustrations, plan.warnings, n_jobs=local)
     return result

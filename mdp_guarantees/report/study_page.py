@@ -1,5 +1,6 @@
 """The files of a finished study: tables, JSON, charts and the page."""
 
+import itertools
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from mdp_guarantees.evaluation.study.measuring import Illustration
 from mdp_guarantees.evaluation.study.results import Study
 from mdp_guarantees.files.output import atomic_file, to_json, write_text
 from mdp_guarantees.files.tables import write_table
+from mdp_guarantees.parallel import run_tasks
 from mdp_guarantees.report import study_text, tables
 from mdp_guarantees.report.fans import easy_to_hard, fan_figure
 from mdp_guarantees.report.page import embedded, render_page
@@ -52,18 +54,21 @@ def describe_study(study: Study, warnings: Sequence[str]) -> dict[str, Any]:
 
 
 def write_study(
-    folder: Path, study: Study, illustrations: Sequence[Illustration], warnings: Sequence[str]
+    folder: Path,
+    study: Study,
+    illustrations: Sequence[Illustration],
+    warnings: Sequence[str],
+    *,
+    n_jobs: int,
 ) -> None:
     """Write every result. results.json comes last, and so marks a finished study."""
     write_table(folder / "cells.csv", study.cells)
-    sections = []
-    for number, (case, shown) in enumerate(
-        zip(study_text.by_case(study), illustrations, strict=True), 1
-    ):
+    cases, sections = study_text.by_case(study), []
+    drawn = list(run_tasks(_draw, list(itertools.product(cases, _CHARTS)), n_jobs=n_jobs))
+    for number, (case, shown) in enumerate(zip(cases, illustrations, strict=True), 1):
         images = dict(shown.images)
-        for name, chart in _CHARTS.items():
-            images[name] = figure_bytes(chart(case))
-            images[f"narrow_{name}"] = figure_bytes(chart(case, columns=1))
+        for _ in _CHARTS:
+            images |= drawn.pop(0)
         for name in images.keys() & {"fans", *_CHARTS}:
             with atomic_file(folder / f"{name}{f'-{number}' * (number > 1)}.png") as file:
                 file.write(images[name])
@@ -92,6 +97,13 @@ def write_study(
     )
     write_text(folder / "report.html", page)
     write_text(folder / "results.json", to_json(describe_study(study, warnings)))
+
+
+def _draw(task: tuple[CaseResults, str]) -> dict[str, bytes]:
+    """Draw one chart, for a wide page and for a narrow one."""
+    case, name = task
+    figures = {name: _CHARTS[name](case), f"narrow_{name}": _CHARTS[name](case, columns=1)}
+    return {key: figure_bytes(figure) for key, figure in figures.items()}
 
 
 def _card(study: Study, case: CaseResults) -> list[tuple[str, str]]:

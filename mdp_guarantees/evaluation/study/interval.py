@@ -9,22 +9,30 @@ from mdp_guarantees.stats import binomial
 
 
 def mean_coverage_interval(
-    coverages: np.ndarray, *, n_test: int, n_pool: int, confidence: float = 0.95
+    coverages: np.ndarray,
+    *,
+    target: float,
+    size: int,
+    n_test: int,
+    n_pool: int,
+    confidence: float = 0.95,
 ) -> tuple[float, float]:
     """Return an interval on the coverage that a fitted shape has on average over calibration sets.
 
-    The mean of the repeats differs from that by two uncorrelated errors:
+    Each repeat calibrated on `size` episodes of the pool and was measured on `n_test` others.
+    With m their mean and s^2 their variance, these errors are added in quadrature:
 
-    - Only so many shuffles were tried. Given the pool they are independent, so this part is
-      Student's t interval on their mean.
-    - The pool is itself a sample, and no number of shuffles makes up for that. This part is the
-      exact binomial interval for `n_pool` episodes. That is its true size for a band that
-      calibration does not move. Where it does, a hard episode lowers coverage when it is held
-      out and widens the band when it calibrates; the two partly cancel, and the interval is
-      wider than it need be.
+    - Only so many shuffles were tried. Given the pool they are independent: s^2 / repeats.
+    - The pool is a sample of held-out episodes, and no number of shuffles makes up for that: the
+      exact binomial interval for `n_pool` episodes.
+    - The pool is also a sample of calibration episodes. Without ties among the scores that
+      cancels the last error, and s^2 is about m (1 - m) (1 / size + 1 / n_test). With ties the
+      threshold jumps, and s^2 is larger. Two calibration sets share size / n_pool of their
+      episodes, so size / (n_pool - size) times that excess is common to all repeats.
+    - Downward only: a jump may be too rare for any repeat to show it. The share of calibration
+      sets that so many repeats can miss is allowed to fall back to `target`.
 
-    On each side the two distances are added in quadrature. That is an approximation, which
-    tests/evaluation/study/test_interval.py checks by simulation.
+    That is an approximation, which tests/evaluation/study/test_interval.py checks by simulation.
 
     One repeat says nothing of how calibration sets vary. The result is then the exact binomial
     interval on that one band's coverage, from its `n_test` episodes.
@@ -33,10 +41,14 @@ def mean_coverage_interval(
     if repeats == 1:
         return binomial.interval(round(mean * n_test), n_test, confidence)
     each = (1 + confidence) / 2
-    shuffles = stdtrit(repeats - 1, each) * np.std(coverages, ddof=1) / math.sqrt(repeats)
+    variance = float(np.var(coverages, ddof=1))
+    excess = max(0.0, variance - mean * (1 - mean) * (1 / size + 1 / n_test))
+    shared = excess * size / (n_pool - size)
+    spread = stdtrit(repeats - 1, each) * math.sqrt(variance / repeats + shared)
     low = binomial.lower_bound(math.floor(mean * n_pool), n_pool, each)
     high = binomial.upper_bound(math.ceil(mean * n_pool), n_pool, each)
+    unseen = float(binomial.upper_bound(0, repeats, confidence)) * max(0.0, mean - target)
     return (
-        max(0.0, mean - math.hypot(shuffles, mean - float(low))),
-        min(1.0, mean + math.hypot(shuffles, float(high) - mean)),
+        max(0.0, mean - math.hypot(spread, mean - float(low), unseen)),
+        min(1.0, mean + math.hypot(spread, float(high) - mean)),
     )

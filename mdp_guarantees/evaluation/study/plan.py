@@ -17,8 +17,8 @@ from mdp_guarantees.envs.scenario import load_scenario
 from mdp_guarantees.episodes.card import versions
 from mdp_guarantees.episodes.collection import MAX_EPISODES, Collector
 from mdp_guarantees.episodes.fingerprint import fingerprint
-from mdp_guarantees.episodes.reading import read_episodes
-from mdp_guarantees.episodes.record import Episodes, as_episodes, check_size
+from mdp_guarantees.episodes.reading import read_file
+from mdp_guarantees.episodes.record import Episodes, as_episodes, check_size, truncation
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import GuaranteeWarning, TooFewError, check_count
 from mdp_guarantees.evaluation.study.settings import Grid, Origin, Recipe, read_settings
@@ -105,7 +105,8 @@ def make_plan(given: Mapping[str, Any], config: PathLike | None = None) -> Plan:
         for recipe in recipes:
             if recipe.origin not in origins:
                 origins.append(recipe.origin)
-                supplies.append(_supply(recipe.origin, grid))
+                new = _supply(recipe.origin, grid)
+                supplies.append(next((old for old in supplies if _is_same(old, new)), new))
             cases.append(_case(recipe, supplies[origins.index(recipe.origin)], cases))
     for one in caught:
         warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
@@ -160,19 +161,52 @@ def _supply(origin: Origin, grid: Grid) -> Supply:
     return Supply(collector, total, sizes, n_test)
 
 
+def _is_same(one: Supply, other: Supply) -> bool:
+    """Recognise a default that was spelt out. Only what is built in is known by its name."""
+    built_in = all(
+        isinstance(supply.episodes, Collector)
+        and supply.episodes.policy.agent is None
+        and supply.source.rebuildable
+        and supply.source.encoder.function is None
+        for supply in (one, other)
+    )
+    same_horizon = one.horizon == other.horizon
+    return built_in and same_horizon and one.source.describe() == other.source.describe()
+
+
 def _logged(origin: Origin) -> Episodes:
     if not isinstance(origin.data, Episodes):
         assert origin.data is not None
-        return read_episodes(
-            origin.data, horizon=origin.horizon, features=origin.features, columns=origin.columns
+        reading = read_file(
+            origin.data,
+            horizon=origin.horizon,
+            features=origin.features,
+            columns=origin.columns,
+            keep=_stretch(origin.keep),
         )
-    if origin.features is not None or origin.columns is not None:
-        raise ValueError(
-            "These episodes already have their start features. Give features and columns to "
-            "collect or read_episodes instead."
-        )
+        if reading.truncation:
+            hint = " In a study file that is keep = [0, -1]." * ("--keep" in reading.truncation)
+            raise ValueError(f"{origin.data}: {reading.truncation}{hint}")
+        return reading.episodes
+    for name in ("features", "columns", "keep"):
+        if getattr(origin, name) is not None:
+            raise ValueError(
+                f"{name} cannot apply to episodes that are already read. Give it where they are "
+                "read: beside --data, to read_episodes, or with their path in the study file."
+            )
     episodes = as_episodes(origin.data)
-    return episodes if origin.horizon is None else episodes.shorten(origin.horizon)
+    episodes = episodes if origin.horizon is None else episodes.shorten(origin.horizon)
+    if problem := truncation(episodes):
+        raise ValueError(problem)
+    return episodes
+
+
+def _stretch(keep: Any) -> slice | None:
+    if keep is None:
+        return None
+    if not (isinstance(keep, list) and len(keep) in (1, 2) and set(map(type, keep)) == {int}):
+        raise ValueError(f"keep={keep!r:.80} must be [FIRST] or [FIRST, STOP], such as [0, -1].")
+    return slice(*[*keep, None][:2])
 
 
 def _case(recipe: Recipe, supply: Supply, earlier: Sequence[Case]) -> Case:
@@ -203,6 +237,8 @@ def _describe(case: Case) -> dict[str, Any]:
     if isinstance(supply.episodes, Collector):
         scenario = supply.episodes.scenario
         functions["env"] = None if scenario.env_id else scenario.base
+        for number, wrapping in enumerate(scenario.wrappers, 1):
+            functions[f"wrapper {number}"] = wrapping.wrapper
         fingerprints = {}
     else:
         fingerprints = {"data": _digest(supply.episodes)}

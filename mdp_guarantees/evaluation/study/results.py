@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,13 +129,14 @@ def _summary(case: Case, cells: Mapping[str, Any], n_settings: int) -> dict[str,
     }
     if banded.any():
         coverages = cells["coverage"][banded]
-        counts = {"n_test": case.supply.n_test, "n_pool": case.supply.n_pool}
+        design = {key: cells[key] for key in ("target", "size", "n_test")}
+        interval = partial(mean_coverage_interval, coverages, **design, n_pool=case.supply.n_pool)
         row["coverage"] = coverages.mean()
-        row["coverage_low"], row["coverage_high"] = mean_coverage_interval(coverages, **counts)
+        row["coverage_low"], row["coverage_high"] = interval()
         row |= {name: cells[name][banded].mean() for name in _SIZES}
         # One band alone may be under target by the luck that its guarantee allows.
         judged = len(coverages) > 1 or cells["method"] == "raw-qr"
-        _, most = mean_coverage_interval(coverages, **counts, confidence=1 - 0.05 / n_settings)
+        _, most = interval(confidence=1 - 0.05 / n_settings)
         row["falls_short"] = judged and most < row["target"]
     return row
 

@@ -13,6 +13,7 @@ from mdp_guarantees.bands.envelope import Side
 from mdp_guarantees.bands.fitting import LEAST_TRAINING
 from mdp_guarantees.bands.forests import KINDS, Kind
 from mdp_guarantees.bands.spec import METHODS, BandSpec
+from mdp_guarantees.episodes.agents import SAVED_AGENT
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import check_choice, check_count
 from mdp_guarantees.files.output import PathLike
@@ -24,6 +25,7 @@ MAX_LEVELS = 20
 MAX_REPEATS = 10_000
 _PLURALS = {"envs": "env", "policies": "policy", "behaviors": "behavior"}
 _OF_AN_ENV = ("env", "policy", "env_options", "wrappers", "deterministic")
+_OF_A_LOG = ("data", "columns", "keep")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,7 @@ class Origin:
     deterministic: bool = True
     data: Episodes | PathLike | None = None
     columns: Mapping[str, Any] | None = None
+    keep: Any = None
     horizon: int | None = None
     features: Any = None
 
@@ -121,12 +124,12 @@ def read_settings(given: Mapping[str, Any], config: PathLike | None) -> tuple[Gr
     given = dict(given)
     if "env" in given or "data" in given:
         cases = [{}]
-        for key in ("env", "data", "name", *(_OF_AN_ENV if "data" in given else ("columns",))):
+        for key in ("env", "data", "name", *(_OF_AN_ENV if "data" in given else _OF_A_LOG)):
             table.pop(key, None)
     grid = Grid(**{key: value for key, value in (table | given).items() if key in _GRID_KEYS})
     recipes = []
     for case in cases:
-        unused = (*_OF_AN_ENV,) if "data" in case else ("data", "columns") if "env" in case else ()
+        unused = _OF_AN_ENV if "data" in case else _OF_A_LOG if "env" in case else ()
         inherited = {key: value for key, value in table.items() if key not in unused}
         merged = inherited | case | given
         recipes += _recipes({key: merged[key] for key in merged if key in _CASE_KEYS})
@@ -141,9 +144,10 @@ def _recipes(case: dict[str, Any]) -> list[Recipe]:
     if "data" not in case and "env" not in case:
         raise ValueError(
             "Say where episodes come from: an env (for example --env tamarisk), logged episodes "
-            "(--data), or a study file (--config) that names one for every case."
+            "(--data), or a study file (--config) that names one for every case. To resume a "
+            "study, repeat its whole command."
         )
-    unused = [key for key in (_OF_AN_ENV if "data" in case else ("columns",)) if key in case]
+    unused = [key for key in (_OF_AN_ENV if "data" in case else _OF_A_LOG) if key in case]
     if unused:
         raise ValueError(
             f"{unused[0]} has no use with {'data' if 'data' in case else 'env'}: logged episodes "
@@ -199,9 +203,14 @@ def _beside(folder: Path, value: Any, *, is_path: bool) -> Any:
         return [_beside(folder, item, is_path=is_path) for item in value]
     if isinstance(value, dict) and "wrapper" in value:
         return value | {"wrapper": _beside(folder, value["wrapper"], is_path=False)}
-    if isinstance(value, str) and (
-        is_path or ".py:" in value or value.lower().endswith((".toml", ".zip"))
-    ):
+    if not isinstance(value, str):
+        return value
+    if not is_path and (saved := SAVED_AGENT.fullmatch(value)):
+        agent, statistics = saved.groups()
+        if statistics and statistics.lower() != "none":
+            statistics = _beside(folder, statistics, is_path=True)
+        return ":".join(filter(None, (_beside(folder, agent, is_path=True), statistics)))
+    if is_path or ".py:" in value or value.lower().endswith(".toml"):
         return str(folder / Path(value).expanduser())
     return value
 

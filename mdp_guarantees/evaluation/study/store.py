@@ -52,7 +52,13 @@ def study_folder(plan: Plan, out: PathLike | None, *, resume: bool) -> Iterator[
         (Path(out) / ".in-use").unlink()  # It was killed before it wrote anything.
     with new_folder(out, f"study-{Path(plan.cases[0].env).stem}") as folder:
         write_text(folder / SETTINGS, to_json(recorded))
-        yield folder
+        try:
+            yield folder
+        except Exception:
+            if not any(folder.rglob("*.npz")):  # Nothing to resume: free it for a second try.
+                shutil.rmtree(folder / "parts", ignore_errors=True)
+                (folder / SETTINGS).unlink(missing_ok=True)
+            raise
 
 
 def _newest(recorded: Mapping[str, Any]) -> Path:
