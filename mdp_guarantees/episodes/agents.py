@@ -28,7 +28,7 @@ _ALGORITHMS = {
     "stable_baselines3": ("PPO", "DQN", "SAC", "TD3"),
 }
 # Only training uses these. They take gigabytes, need an env, or unpickle on one Python only.
-_UNUSED = {
+_UNUSED: dict[str, Any] = {
     "buffer_size": 1,
     "replay_buffer_class": None,
     "replay_buffer_kwargs": {},

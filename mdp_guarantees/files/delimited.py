@@ -211,7 +211,7 @@ def _check_rows(
     path: str, data: bytes, separator: str, after: int, width: int
 ) -> tuple[np.ndarray, list[int]]:
     """Refuse a ragged row. Return each filled row's line, and the empty lines' places from 0."""
-    lines, empty = array("q"), []
+    lines, empty = array("q"), list[int]()
     for first, last, fields in _rows(path, data, separator):
         if first <= after:
             continue

@@ -58,7 +58,7 @@ def assemble(
     step_bytes = recorded.shape[1] * np.dtype(dtype).itemsize
     keeps_steps = log.domain is not None and n * horizon * step_bytes <= _KEPT_BYTES
     if keeps_steps:
-        observations = np.empty((n, horizon + 1, recorded.shape[1]), dtype)
+        observations: np.ndarray = np.empty((n, horizon + 1, recorded.shape[1]), dtype)
         observations[:, :-1] = padded(log.observations, hold=True)
         observations[:, -1] = _after(log, lengths)
         np.copyto(observations[:, :-1], observations[:, -1:].copy(), where=~live[:, :, None])

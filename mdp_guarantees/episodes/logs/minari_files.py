@@ -52,7 +52,7 @@ def arrow_episodes(folder: Path, form: str, starts_only: bool) -> Iterator[Array
         files = sorted(place.glob(f"part-*.{form}"), key=lambda file: (len(file.name), file.name))
         table = datasets.dataset([str(file) for file in files], format=form).to_table()
         table.validate(full=True)
-        episode = {}
+        episode: Arrays = {}
         for role in set(_WANTED).intersection(table.column_names):
             column = table[role].combine_chunks()
             if role == "observations" and starts_only:

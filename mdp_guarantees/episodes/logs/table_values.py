@@ -19,7 +19,7 @@ def read_vectors(
     A cell may hold a whole vector, such as "[0.1 0.2]", as pandas writes arrays. With `words`, a
     column of words gives an indicator for each, such as "region=north".
     """
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for column in columns:
         first = table.frame[column].iloc[0]
         name = re.sub(r"(?<=^obs)(?=\d)", "_", plain_name(column)) or column
