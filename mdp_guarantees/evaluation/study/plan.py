@@ -229,7 +229,7 @@ def _case(recipe: Recipe, supply: Supply, earlier: Sequence[Case]) -> Case:
 def _describe(case: Case) -> dict[str, Any]:
     supply, grouping = case.supply, Grouping.parse(case.groups)
     source = supply.source
-    functions = {
+    functions: dict[str, Any] = {
         "behavior": case.behavior.function,
         "features": source.encoder.function,
         "groups": grouping and grouping.function,
