@@ -1,4 +1,4 @@
-"""Measure the gate, unfamiliar starts, forecasts and drift. About 7 minutes of CPU.
+"""Measure the gate, unfamiliar starts, forecasts and drift. About 8 minutes of CPU.
 
 python benchmarks/operations.py [gate] [unfamiliar] [forecasts] [drift]
 
@@ -105,9 +105,9 @@ def forecasts(seeds):
 def drift(seeds):
     """Each model sees 2,000 unchanged episodes. Then arrivals begin."""
     header("Method", "Calibration episodes", "False alarms", "Median delay", "90th percentile")
-    for method, n_calibration in (("scaled-sd", 100), ("tight", 1000)):
+    for method, n_calibration, repeats in (("scaled-sd", 100, 200), ("tight", 1000, 100)):
         alarms, delays = [], []
-        for seed in itertools.islice(seeds, 200):
+        for seed in itertools.islice(seeds, repeats):
             train, stream = mg.collect("tamarisk", 2200 + n_calibration, seed=seed).split(2000)
             options = {"method": method, "n_calibration": n_calibration, "forest": "shared"}
             detector = mg.DriftDetector(mg.fit(train, seed=seed, **options), seed=seed)
