@@ -14,11 +14,13 @@ from mdp_guarantees.bands.spec import BandSpec
 from mdp_guarantees.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
-from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.errors import TooFewError, warn
 from mdp_guarantees.files.references import missing_function
 
 #: Every model is also calibrated at these, for the 50, 80, 90 and 99% bands of a fan.
 FAN_DELTAS = (0.5, 0.2, 0.1, 0.01)
+# A few far starts in a batch are what heavy tails give, and the guarantee allows for them.
+_ODD_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +30,7 @@ class Calibrated:
     Attributes:
         levels: For each delta, its calibration, or the calibration episodes that it would need.
         behavior: None for a fit on plain arrays.
+        start_range: The least and greatest of each feature in the fit, (2, n_features).
     """
 
     spec: BandSpec
@@ -38,6 +41,7 @@ class Calibrated:
     strata: Strata
     behavior: Behavior | None
     card: Card
+    start_range: np.ndarray | None = None
 
     @property
     def horizon(self) -> int:
@@ -58,6 +62,21 @@ class Calibrated:
             raise missing_function("behavior", behavior.name)
         if grouping and grouping.function_name and not grouping.function:
             raise missing_function("groups", grouping.function_name)
+
+    def warn_if_far(self, starts: np.ndarray) -> None:
+        """Warn if many starts have a feature past the fit's range by over half of that range."""
+        if self.start_range is None or not len(starts):
+            return
+        low, high = self.start_range
+        margin = high / 2 - low / 2
+        far = (starts < low - margin) | (starts > high + margin)
+        if far.any(axis=1).mean() > _ODD_SHARE:
+            row, feature = np.argwhere(far)[0]
+            warn(
+                f"Start {row} is unlike any in the fit: its feature {feature} is "
+                f"{starts[row, feature]:g}, where the fit saw {low[feature]:g} to "
+                f"{high[feature]:g}. The guarantee says nothing about such starts."
+            )
 
     def level(self, delta: float) -> Calibration:
         """Return the calibration at one of the model's deltas."""

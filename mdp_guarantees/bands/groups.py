@@ -43,6 +43,7 @@ class Grouping:
 
     def labels(self, starts: np.ndarray, encoder: Encoder | None, given: Any = None) -> np.ndarray:
         """Return each start's label as text, shape (n,)."""
+        labels: Any
         if self.rule == SCENARIO:
             labels = encoder.groups(starts) if encoder else None
             if labels is None:

@@ -6,6 +6,7 @@ from typing import Any
 from mdp_guarantees.bands.calibrated import Calibrated, predict_together
 from mdp_guarantees.bands.envelope import Band
 from mdp_guarantees.bands.model_file import save_model
+from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.parallel import worker_count
 
@@ -50,7 +51,7 @@ class Model:
     def notes(self) -> tuple[str, ...]:
         """What a reader of this model's results should know."""
         card = self._parts.card
-        return tuple(filter(None, (card.source and card.source.note, *card.notes)))
+        return tuple(filter(None, (card.source.note if card.source else "", *card.notes)))
 
     @property
     def card(self) -> dict[str, Any]:
@@ -79,7 +80,11 @@ class Model:
             groups: A label for each start, if the model was fitted with labels.
         """
         request = (self._parts, self.delta if delta is None else delta)
-        starts = self._parts.card.starts(starts)
+        card = self._parts.card
+        if card.source and isinstance(starts, Episode | Episodes):
+            card.source.warn_if_other_env(as_episodes(starts).source)
+        starts = card.starts(starts)
+        self._parts.warn_if_far(starts)
         return predict_together([request], starts, groups, worker_count(n_jobs))[0]
 
     def save(self, path: PathLike) -> None:

@@ -49,6 +49,8 @@ def pack_model(model: Calibrated) -> tuple[dict[str, Any], dict[str, np.ndarray]
         **nest("strata", vars(model.strata)),
         **nest("shape", model.shape.to_arrays()),
     }
+    if model.start_range is not None:
+        arrays["start_range"] = model.start_range
     for index, level in enumerate(model.levels.values()):
         if isinstance(level, Calibration):
             arrays |= nest(f"levels/{index}", vars(level))
@@ -86,6 +88,7 @@ def unpack_model(
         strata=Strata(**unnest("strata", arrays)),
         behavior=Behavior.rebuild(header["behavior"], behavior) if header["behavior"] else None,
         card=Card.rebuild(header["card"], arrays["episode_ids"], features),
+        start_range=arrays.get("start_range"),
     )
     _check(model)
     return model
@@ -108,6 +111,11 @@ def _check(model: Calibrated) -> None:
     require(model.card.n_features == model.shape.size[0], "its card does not match its forest")
     require(isinstance(model.levels.get(model.spec.delta), Calibration), "it is not calibrated")
     require(lower.shape == (model.horizon,) and lower.dtype == float, "its bounds are misshapen")
+    seen = model.start_range
+    require(
+        seen is None or (seen.shape == (2, model.card.n_features) and seen.dtype.kind in "biuf"),
+        "its range of starts is misshapen",
+    )
     require((lower <= upper).all(), "its bounds are out of order")
     require(
         names.dtype.kind == "U"

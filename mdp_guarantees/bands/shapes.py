@@ -114,10 +114,13 @@ class Spread:
     Attributes:
         width: The mean width of the forest's two-sided band.
         magnitude: The largest absolute value, against which rounding noise is judged.
+        sigma: For a fan's other levels, the sigma of the model's own. Each level's own estimate
+            would give it another shape, and one outlier could make an inner band the widest.
     """
 
     width: np.ndarray
     magnitude: np.ndarray
+    sigma: np.ndarray | None = None
 
 
 def training_spreads(

@@ -98,10 +98,11 @@ def fit_models(
                 strata=strata,
                 behavior=sample.behavior,
                 card=card,
+                start_range=np.array([sample.starts.min(axis=0), sample.starts.max(axis=0)]),
             )
         return models
 
-    models = {}
+    models: dict[BandSpec, Calibrated | TooFewError] = {}
     side = specs[0].side
     if family := [spec for spec in specs if spec.method != "tight"]:
         fitted = fit_forest(starts, behaviors, kind=forest, seed=seed, n_jobs=n_jobs)
@@ -127,10 +128,11 @@ def _calibrate_levels(
     levels: dict[float, Calibration | int] = {}
     for delta in deltas:
         level = replace(spec, delta=delta)
+        spread, own = spreads.get(delta), levels.get(spec.delta)
+        if spread and isinstance(own, Calibration):
+            spread = replace(spread, sigma=own.scale)
         try:
-            levels[delta] = calibrate(
-                level, scores[level.shape_delta(horizon)], strata, spreads.get(delta)
-            )
+            levels[delta] = calibrate(level, scores[level.shape_delta(horizon)], strata, spread)
         except TooFewError as error:
             if delta == spec.delta:
                 raise

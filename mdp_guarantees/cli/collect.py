@@ -29,6 +29,8 @@ def collect(
     """
     if source.env is None:
         raise ValueError("Say what to run with --env, for example --env tamarisk.")
+    if out and out.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".gz"):
+        raise ValueError(f"--out {out}: episodes are saved as npz. Give a .npz file or a folder.")
     file = check_new_file(out) if out and out.suffix.lower() == ".npz" else None
     with nullcontext(file.parent) if file else new_folder(out, source.env) as folder:
         episodes = source.collector(seed).collect(n_episodes, n_jobs=jobs, scheduler=scheduler)

@@ -89,7 +89,7 @@ class SpaceDomain(Domain):
         return self._names
 
     def record(self, observation: Any) -> np.ndarray:
-        values = []
+        values: list[np.ndarray] = []
         try:
             for part in self.parts:
                 value = observation
@@ -106,7 +106,8 @@ class SpaceDomain(Domain):
     def restore(self, recorded: np.ndarray) -> Any:
         values, root = iter(recorded.astype(self.dtype)), {}  # type: ignore[var-annotated]
         for part in self.parts:
-            value = np.array([next(values) for _ in part.names], int if part.codes else self.dtype)
+            kind = int if part.codes else self.dtype
+            value: np.ndarray = np.array([next(values) for _ in part.names], kind)
             branch = root
             for key in ("", *part.path)[:-1]:
                 branch = branch.setdefault(key, {})

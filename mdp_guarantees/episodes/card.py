@@ -106,6 +106,13 @@ class Card:
                 f"and these episodes' from {other.function_name or 'the observation'}. Collect or "
                 "read them with the model's features= (--features)."
             )
+        wanted, given = own.domain.observation_names, other.domain.observation_names
+        if wanted != given and sorted(wanted) == sorted(given):
+            raise ValueError(
+                f"{own.function_name} was given the columns {', '.join(wanted[:20])} in the fit, "
+                "and these episodes have them in another order. Name them in that order, with "
+                "columns= (--column obs=...)."
+            )
         if own.function_name.rpartition(":")[2] != other.function_name.rpartition(":")[2]:
             warn(
                 f"The model's start features come from {own.function_name}, and these episodes' "

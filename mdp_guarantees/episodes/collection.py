@@ -98,8 +98,8 @@ class Collector:
         """Check everything that can be checked without playing an episode."""
         horizon = scenario.horizon if horizon is None else check_count("horizon", horizon)
         with borrowed_generators(), scenario.make(horizon) as env:
-            horizon = horizon or time_limit(env)
-            if horizon is None:
+            steps = horizon or time_limit(env) or 0
+            if not steps:
                 raise ValueError(
                     f"{scenario.name} has no time limit, so it needs a horizon: the number of "
                     "steps that the band should cover. Give horizon= or --horizon."
@@ -116,7 +116,7 @@ class Collector:
                 chosen.agent is None
                 and features is None
                 and not altered
-                and (time_limit(env) or horizon) >= horizon
+                and (time_limit(env) or steps) >= steps
                 and type(env.unwrapped).__module__.startswith("mdp_guarantees.")
                 and encoder.domain.can_simulate(chosen.name)
             )
@@ -138,7 +138,7 @@ class Collector:
             seed=check_count("seed", seed, least=0),
             note=own.note if isinstance(own, Domain) else "",
         )
-        return cls(scenario, chosen, horizon, batched, source)
+        return cls(scenario, chosen, steps, batched, source)
 
     def collect(
         self,

@@ -1,6 +1,6 @@
 """From observations to the rows of start features that models take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,7 +98,7 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
         starts = starts[names] if set(names) <= set(starts.columns) else starts
     if hasattr(starts, "to_numpy"):
         starts = starts.to_numpy()
-    if isinstance(starts, dict) or not np.iterable(starts) or not hasattr(starts, "__len__"):
+    if isinstance(starts, dict) or not isinstance(starts, Sized) or not np.iterable(starts):
         raise ValueError(
             "starts must be an array such as episodes.starts, or a list of observations. For "
             "one observation, pass [observation]."

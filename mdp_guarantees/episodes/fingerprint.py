@@ -25,7 +25,7 @@ def fingerprint(*things: Any) -> str:
 def _pieces(thing: Any, depth: int) -> Iterator[bytes]:
     if isinstance(thing, str | bytes | int | float | np.generic):
         yield repr(thing).encode()
-    elif hasattr(thing, "detach") and hasattr(thing, "numpy"):
+    elif hasattr(type(thing), "detach") and hasattr(type(thing), "numpy"):
         yield thing.detach().cpu().double().numpy().tobytes()
     elif isinstance(thing, np.ndarray):
         yield b"" if thing.dtype.hasobject else thing.tobytes()
@@ -48,7 +48,8 @@ def _code(thing: Any) -> str:
 
 def _weights(thing: Any) -> list[Any]:
     """Return the tensors of a torch module, or of an agent whose `policy` is one."""
-    for network in (thing, getattr(thing, "policy", None)):
-        if inspect.ismethod(getattr(network, "state_dict", None)):
+    # Not getattr on the object: a VecNormalize that has no env forwards that without end.
+    for network in (thing, inspect.getattr_static(thing, "policy", None)):
+        if inspect.isfunction(getattr(type(network), "state_dict", None)):
             return list(network.state_dict().values())  # type: ignore[union-attr]
     return []

@@ -76,7 +76,7 @@ def parts_of(thing: Any) -> list[Any]:
         return [value for _, value in sorted((used.globals | used.nonlocals).items())] + defaults  # type: ignore[operator]
     if isinstance(thing, functools.partial):
         return [thing.func, *thing.args, *thing.keywords.values()]
-    if hasattr(thing, "__self__"):
+    if inspect.ismethod(thing) or inspect.isbuiltin(thing):
         return [thing.__self__, getattr(thing, "__func__", None)]
     if isinstance(thing, dict):
         return list(thing.values())

@@ -73,18 +73,22 @@ class Source:
 
     def warn_if_other(self, other: "Source") -> None:
         """Warn if what was fitted on this source is about to be used on another env or policy."""
-        if not (self.logged or other.logged) and self._env_identity() != other._env_identity():
-            used = other.env + (" with other settings" if other.env == self.env else "")
-            warn(
-                f"This was calibrated on {self.env} but is used on {used}, so the guarantee does "
-                f"not carry over. {self.encoder.domain.mismatch(other.encoder.domain)}".strip()
-            )
+        self.warn_if_other_env(other)
         known = self.policy_fingerprint and other.policy_fingerprint
         if known and self.policy_fingerprint != other.policy_fingerprint:
             warn(
                 f"This was calibrated on the policy {self.policy} ({self.policy_fingerprint}) but "
                 f"is used with {other.policy} ({other.policy_fingerprint}), so the guarantee does "
                 "not carry over."
+            )
+
+    def warn_if_other_env(self, other: "Source") -> None:
+        """As `warn_if_other`, where only the starts are used, so the policy does not matter."""
+        if not (self.logged or other.logged) and self._env_identity() != other._env_identity():
+            used = other.env + (" with other settings" if other.env == self.env else "")
+            warn(
+                f"This was calibrated on {self.env} but is used on {used}, so the guarantee does "
+                f"not carry over. {self.encoder.domain.mismatch(other.encoder.domain)}".strip()
             )
 
     def _env_identity(self) -> str:

@@ -94,7 +94,7 @@ def measure(
 ) -> Coverage:
     """Compare the model's bands for `starts` with what happened."""
     inside = band.contains(behaviors)
-    covered = inside.all(axis=1)
+    covered = np.asarray(inside.all(axis=1))
     count, n = int(covered.sum()), len(covered)
     target = float(1 - exact(model.spec.delta))
     interval = binomial.interval(count, n)
@@ -131,4 +131,5 @@ def _verdict(
         verdict = f"under {percent(target)}, but within chance"
     else:
         verdict = f"falls short of {percent(target)}"
+        verdict += " (promised on average only)" if on_average else ""
     return verdict + (" (no guarantee)" if spec.method == "raw-qr" else "")

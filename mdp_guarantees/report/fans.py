@@ -144,8 +144,10 @@ def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
 
     (own,) = predict_together([(model, model.spec.delta)], features, groups, 1)
     edges = {"both": (own.lower, own.upper), "lower": (own.lower,), "upper": (own.upper,)}[side]
+    label: str | None = f"Edge of {percent(1 - model.spec.delta)}"
     for edge in edges:
-        ax.plot(steps, edge[0], color=style.BLUE, linewidth=0.7)
+        ax.plot(steps, edge[0], color=style.BLUE, linewidth=0.7, label=label)
+        label = None
     ax.plot(
         steps, own.median[0], "--", color="#08306b", linewidth=1.2, marker=marker, label="Median"
     )

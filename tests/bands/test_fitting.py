@@ -1,4 +1,5 @@
 import dataclasses
+import warnings
 
 import numpy as np
 import pytest
@@ -174,3 +175,43 @@ def test_bad_input_is_explained(options, message):
     starts, behaviors = draw(100)
     with pytest.raises(ValueError, match=message):
         mg.fit_arrays(**{"starts": starts, "behaviors": behaviors, **options})
+
+
+def test_the_levels_of_a_fan_share_one_sigma():
+    parts = mg.fit_arrays(*draw(1000))._parts
+    scales = [parts.level(delta).scale for delta in (0.5, 0.2, 0.1, 0.01)]
+    assert (np.array(scales) == scales[0]).all()
+    assert not np.array_equal(
+        mg.fit_arrays(*draw(1000), delta=0.5)._parts.level(0.5).scale, scales[0]
+    )
+
+
+def test_starts_far_from_the_fit_get_a_warning(tmp_path):
+    mg.fit_arrays(*draw(200)).save(tmp_path / "model.npz")
+    model = mg.load(tmp_path / "model.npz")
+    with pytest.warns(mg.GuaranteeWarning, match="feature 1 is 2, where the fit saw 0 to 1"):
+        model.predict(np.array([[0, 2]]))
+    with warnings.catch_warnings(action="error"):
+        model.predict(np.array([[0, 1.4]]))
+        model.predict(np.array([[0, 2]] + [[0, 1]] * 9))
+
+
+def test_starts_of_another_env_get_a_warning(river):
+    model = mg.fit(river[0], forest="shared")
+    with pytest.warns(mg.GuaranteeWarning, match="used on tamarisk-arrivals"):
+        model.predict(mg.collect("tamarisk-arrivals", 3, horizon=6))
+
+
+def test_a_features_function_is_not_given_columns_in_another_order(tmp_path):
+    def first(observation):
+        return observation[:1]
+
+    def read(name, header, seed):
+        values = np.random.default_rng(seed).random((60, 3))
+        rows = [f"{k},0,{r},{a},{b}" for k, (r, a, b) in enumerate(values)]
+        (tmp_path / name).write_text("\n".join([f"episode,step,reward,{header}", *rows]))
+        return mg.read_episodes(tmp_path / name, features=first)
+
+    model = mg.fit(read("fit.csv", "obs_a,obs_b", 0))
+    with pytest.raises(ValueError, match="in another order"):
+        mg.evaluate(model, read("test.csv", "obs_b,obs_a", 1))

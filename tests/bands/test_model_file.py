@@ -130,6 +130,7 @@ def loads_whole_or_is_refused(path, starts):
 
 @settings(max_examples=200)
 @given(st.data())
+@pytest.mark.filterwarnings("ignore:Start . is unlike")
 def test_fuzzed_arrays(saved, episodes, draws):
     def change(header, arrays):
         name = draws.draw(st.sampled_from(sorted(arrays)))

@@ -30,16 +30,20 @@ def episodes_needed(spec: BandSpec, horizon: int) -> int:
 def calibrate(spec: BandSpec, scores: np.ndarray, strata: Strata, spread: Spread) -> Calibration:
     """Take sigma from the first episodes and beta from the rest."""
     held = _sigma_count(len(scores))
-    exceedances = np.maximum(scores[:held], 0)
-    deviation = exceedances.std(axis=0) if held else np.zeros(scores.shape[1])
-    sigma = positive_scale(
-        np.maximum(deviation, spec.sigma_floor * spread.width),
-        spread.magnitude + exceedances.max(axis=0, initial=0),
-    )
+    sigma = _sigma(scores[:held], spec, spread) if spread.sigma is None else spread.sigma
     signed = (scores[held:] / sigma).max(axis=1)
     threshold = partial(conformal_threshold, delta=spec.delta, confidence=spec.confidence)
     betas = strata.thresholds(np.maximum(signed, 0), threshold)
     return Calibration(betas[:, None] * sigma, sigma, signed)
+
+
+def _sigma(scores: np.ndarray, spec: BandSpec, spread: Spread) -> np.ndarray:
+    exceedances = np.maximum(scores, 0)
+    deviation = exceedances.std(axis=0) if len(scores) else np.zeros(scores.shape[1])
+    return positive_scale(
+        np.maximum(deviation, spec.sigma_floor * spread.width),
+        spread.magnitude + exceedances.max(axis=0, initial=0),
+    )
 
 
 def _sigma_count(n_calibration: int) -> int:
