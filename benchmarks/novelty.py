@@ -2,7 +2,7 @@
 
     python benchmarks/novelty.py --out runs/novelty
 
-Takes about 12 CPU minutes. Reads uci/NAME.csv.gz (features, then `label`) from the folder that
+Takes about 15 CPU minutes. Reads uci/NAME.csv.gz (features, then `label`) from the folder that
 MDP_GUARANTEES_DATA names. Each part's raw runs are kept in --out, and a part found there is not
 run again. Exits with 1 if a target is missed.
 """
@@ -21,7 +21,6 @@ from novelty_plots import draw_all
 
 from mdp_guarantees.errors import GuaranteeWarning
 from mdp_guarantees.novelty import (
-    NeighborScorer,
     OpenCategoryDetector,
     classifiers,
     estimate_alien_fraction,
@@ -29,6 +28,7 @@ from mdp_guarantees.novelty import (
     patrasen,
     sample_size,
 )
+from mdp_guarantees.novelty.neighbors import NeighborScorer
 
 # The known classes, and the rows in each sample, of Liu et al.
 DATA_SETS = {

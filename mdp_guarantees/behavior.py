@@ -81,7 +81,7 @@ class Behavior:
         if problem := truncation(episodes):
             raise ValueError(problem)
         if self.custom:
-            values = np.array([self._of_episode(episode) for episode in episodes])
+            values = np.array([self.of_episode(episode) for episode in episodes])
         elif self.name in _OF_REWARDS:
             values = _OF_REWARDS[self.name](episodes.rewards)
         elif self.name.startswith("obs:"):
@@ -91,7 +91,8 @@ class Behavior:
         check_finite(f"The behavior {self.name}", values)
         return np.ascontiguousarray(values, dtype=float)
 
-    def _of_episode(self, episode: Episode) -> np.ndarray:
+    def of_episode(self, episode: Episode) -> np.ndarray:
+        """Call the user's function, and check the shape of what it gives."""
         if self.function is None:
             raise missing_function("behavior", self.name)
         horizon = len(episode.rewards)

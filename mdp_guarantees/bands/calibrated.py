@@ -113,13 +113,7 @@ class Calibrated:
                 "This model was fitted on plain arrays, so it does not know which behavior to "
                 "compute from episodes. Use evaluate_arrays, or fit it with fit."
             )
-        episodes = episodes.shorten(self.horizon)
-        if self.card.source is not None:
-            source = replace(episodes.source, encoder=self.card.source.encoder)
-            episodes = replace(
-                episodes, observations=self.card.observations(episodes), source=source
-            )
-        return self.behavior(episodes)
+        return self.behavior(self.card.aligned(episodes.shorten(self.horizon)))
 
     def step_scores(self, starts: np.ndarray, behaviors: np.ndarray) -> np.ndarray:
         """Return scores (n, horizon), whose row maxima compare with `Calibration.scores`."""

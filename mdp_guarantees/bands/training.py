@@ -1,6 +1,6 @@
 """From a split of episodes to calibrated models, fitting each forest once for all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -85,7 +85,7 @@ def fit_models(
         models: dict[BandSpec, Calibrated | TooFewError] = {}
         for spec in family:
             try:
-                levels = _calibrate_levels(spec, deltas, scores, strata, spreads)
+                levels = calibrate_levels(spec, scores, strata, spreads)
             except TooFewError as error:
                 models[spec] = error
                 continue
@@ -116,17 +116,16 @@ def fit_models(
     return [models[spec] for spec in specs]
 
 
-def _calibrate_levels(
+def calibrate_levels(
     spec: BandSpec,
-    deltas: list[float],
     scores: dict[float, np.ndarray],
     strata: Strata,
-    spreads: dict[float, Spread],
+    spreads: Mapping[float, Spread],
 ) -> dict[float, Calibration | int]:
-    """Only the spec's own delta may fail; another level records how many episodes it needs."""
+    """Calibrate at the spec's delta, then at a fan's. One of those records what it lacks."""
     horizon = next(iter(scores.values())).shape[1]
     levels: dict[float, Calibration | int] = {}
-    for delta in deltas:
+    for delta in dict.fromkeys([spec.delta, *FAN_DELTAS]):
         level = replace(spec, delta=delta)
         spread, own = spreads.get(delta), levels.get(spec.delta)
         if spread and isinstance(own, Calibration):

@@ -34,6 +34,7 @@ app = App(
     version=__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 for position, command in enumerate(COMMANDS):
     name = command.replace("-", "_")

@@ -132,9 +132,8 @@ def _rows(model: "Model", episodes: "Episodes", statuses: "list[Status]") -> lis
     """Return a flat record for each episode, counted from 1 in the order replayed."""
     from mdp_guarantees.bands.model import parts_of
     from mdp_guarantees.operations.status import Alarm
-    from mdp_guarantees.operations.unfinished import aligned
 
-    episodes = aligned(parts_of(model).card, episodes)
+    episodes = parts_of(model).card.aligned(episodes)
     label = episodes.source.encoder.domain.label
     explained = [item.name for item in fields(Alarm)]
     return [

@@ -23,14 +23,14 @@ def reject(
     grid: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
     score_column: str | None = None,
     correct_column: str | None = None,
-    plot: Path | None = None,
+    out: Path | None = None,
     json: Json = False,
 ) -> int:
     """Find the score above which a classifier's answers are wrong at most `--risk` of the time.
 
     Exits with 3 if no threshold meets the target, so that everything must be rejected.
 
-    Example: `mdp-guarantees reject scores.csv --risk 0.05 --plot risk.png`
+    Example: `mdp-guarantees reject scores.csv --risk 0.05 --out risk.png`
 
     Args:
         data: A table with a row per prediction on cases that the classifier never trained on:
@@ -42,13 +42,13 @@ def reject(
             fixed-sequence.
         score_column: The column of scores, if it has another name.
         correct_column: The column of outcomes, if it has another name.
-        plot: A new image file for the curve of risk against accept rate.
+        out: A new image file for the curve of risk against accept rate.
     """
     from mdp_guarantees.files.tables import read_table
     from mdp_guarantees.rejection.thresholds import find_threshold
 
-    if plot is not None:
-        check_new_file(plot)
+    if out is not None:
+        check_new_file(out)
     table = read_table(data)
     score_column = table.require(
         *([score_column] if score_column else SCORE_NAMES),
@@ -69,14 +69,14 @@ def reject(
     threshold = find_threshold(
         scores, correct, risk=risk, confidence=confidence, method=method, grid=grid
     )
-    if plot is not None:
+    if out is not None:
         from mdp_guarantees.report.risk_curve import plot_risk_curve
         from mdp_guarantees.report.style import new_figure, save_figure
 
         figure, (ax,) = new_figure()
         plot_risk_curve(scores, correct, threshold=threshold, ax=ax)
-        save_figure(figure, plot)
-        tell(f"Wrote {plot}")
+        save_figure(figure, out)
+        tell(f"Wrote {out}")
 
     if json:
         fields = asdict(threshold)

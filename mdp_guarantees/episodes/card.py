@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -82,8 +82,8 @@ class Card:
             starts = self._features_of(as_episodes(starts))
         return as_starts(starts, self.encoder, self.n_features)
 
-    def check_held_out(self, episodes: Episodes) -> None:
-        """Refuse episodes that the fit saw, and warn of another env or policy."""
+    def check_held_out(self, episodes: Episodes) -> bool:
+        """Refuse episodes that the fit saw. Warn of another env or policy, and say if it did."""
         shared = int(np.isin(episodes.ids, self.episode_ids).sum())
         if shared:
             raise ValueError(
@@ -91,15 +91,14 @@ class Card:
                 "fitted on, so they cannot check it. Use held-out episodes: episodes.split(), "
                 "another seed, or another log."
             )
-        if self.source:
-            self.source.warn_if_other(episodes.source)
+        return self.source is not None and self.source.warn_if_other(episodes.source)
 
     def _features_of(self, episodes: Episodes) -> np.ndarray:
         own, other = self.encoder, episodes.source.encoder
         if own is None:
             return episodes.starts
         if own.function_name is None and not other.records_features:
-            return own.domain.features(self.observations(episodes)[:, 0])
+            return own.domain.features(self._observations(episodes)[:, 0])
         if own.function_name is None or other.function_name is None:
             raise ValueError(
                 f"The model's start features come from {own.function_name or 'the observation'}, "
@@ -120,8 +119,12 @@ class Card:
             )
         return episodes.starts
 
-    def observations(self, episodes: Episodes) -> np.ndarray:
-        """Return the episodes' recorded observations with their columns in this fit's order."""
+    def aligned(self, episodes: Episodes) -> Episodes:
+        """Return the episodes with their observations named and ordered as in this fit."""
+        source = replace(episodes.source, encoder=self.encoder or episodes.source.encoder)
+        return replace(episodes, observations=self._observations(episodes), source=source)
+
+    def _observations(self, episodes: Episodes) -> np.ndarray:
         if self.source is None:
             return episodes.observations
         wanted = self.source.encoder.domain.observation_names

@@ -71,25 +71,28 @@ class Source:
         require(all(isinstance(text, str) for text in texts), "a name in its card is not text")
         return replace(source, options=dict(source.options), wrappers=tuple(source.wrappers))
 
-    def warn_if_other(self, other: "Source") -> None:
-        """Warn if what was fitted on this source is about to be used on another env or policy."""
-        self.warn_if_other_env(other)
-        known = self.policy_fingerprint and other.policy_fingerprint
-        if known and self.policy_fingerprint != other.policy_fingerprint:
-            warn(
-                f"This was calibrated on the policy {self.policy} ({self.policy_fingerprint}) but "
-                f"is used with {other.policy} ({other.policy_fingerprint}), so the guarantee does "
-                "not carry over."
-            )
+    def warn_if_other(self, other: "Source") -> bool:
+        """Warn if what was fitted here is used on another env or policy, and say if it is."""
+        other_env = self.warn_if_other_env(other)
+        marks = self.policy_fingerprint, other.policy_fingerprint
+        if not all(marks) or marks[0] == marks[1]:
+            return other_env
+        warn(
+            f"This was calibrated on the policy {self.policy} ({marks[0]}) but is used with "
+            f"{other.policy} ({marks[1]}), so the guarantee does not carry over."
+        )
+        return True
 
-    def warn_if_other_env(self, other: "Source") -> None:
+    def warn_if_other_env(self, other: "Source") -> bool:
         """As `warn_if_other`, where only the starts are used, so the policy does not matter."""
-        if not (self.logged or other.logged) and self._env_identity() != other._env_identity():
-            used = other.env + (" with other settings" if other.env == self.env else "")
-            warn(
-                f"This was calibrated on {self.env} but is used on {used}, so the guarantee does "
-                f"not carry over. {self.encoder.domain.mismatch(other.encoder.domain)}".strip()
-            )
+        if self.logged or other.logged or self._env_identity() == other._env_identity():
+            return False
+        used = other.env + (" with other settings" if other.env == self.env else "")
+        warn(
+            f"This was calibrated on {self.env} but is used on {used}, so the guarantee does "
+            f"not carry over. {self.encoder.domain.mismatch(other.encoder.domain)}".strip()
+        )
+        return True
 
     def _env_identity(self) -> str:
         domain = describe_domain(self.encoder.domain)

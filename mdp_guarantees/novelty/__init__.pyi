@@ -1,6 +1,5 @@
 from .detector import OpenCategoryDetector as OpenCategoryDetector
 from .fraction import estimate_alien_fraction as estimate_alien_fraction
-from .neighbors import NeighborScorer as NeighborScorer
 from .results import AlarmThreshold as AlarmThreshold
 from .results import FractionEstimate as FractionEstimate
 from .theorem import certified_recall as certified_recall

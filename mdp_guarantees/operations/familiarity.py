@@ -8,7 +8,8 @@ import numpy as np
 
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.files.archive import Arrays, Header, require
-from mdp_guarantees.novelty import NeighborScorer, false_alarm_threshold, missed_alarm_threshold
+from mdp_guarantees.novelty.neighbors import NeighborScorer
+from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
 from mdp_guarantees.stats.binomial import upper_bound
 from mdp_guarantees.stats.levels import percent
 from mdp_guarantees.stats.ranks import samples_needed

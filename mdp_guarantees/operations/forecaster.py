@@ -24,7 +24,6 @@ from mdp_guarantees.files.archive import (
 )
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.operations.stages import Situation, Stage
-from mdp_guarantees.operations.unfinished import aligned
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
 
@@ -124,7 +123,7 @@ class Forecaster:
         if step == 0:
             situation = Situation.at_start(self._card.starts(episodes), self.horizon)
         elif isinstance(episodes, Episode | Episodes):
-            seen = aligned(self._card, as_episodes(episodes))
+            seen = self._card.aligned(as_episodes(episodes))
             situation = Situation.after(stage.step, seen, self._behavior, self.horizon)
         else:
             raise ValueError(
@@ -172,7 +171,7 @@ class Forecaster:
         write_archive(path, "forecaster", header, arrays)
 
     def _behaviors(self, episodes: Episodes) -> np.ndarray:
-        return self._behavior(aligned(self._card, episodes.shorten(self.horizon)))
+        return self._behavior(self._card.aligned(episodes.shorten(self.horizon)))
 
     def _settings(self) -> dict[str, Any]:
         return {"delta": self.delta, "confidence": self.confidence, "side": self._spec.side}

@@ -22,7 +22,6 @@ from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.operations.chance import ChanceModel
 from mdp_guarantees.operations.familiarity import Familiarity
 from mdp_guarantees.operations.goal import Goal
-from mdp_guarantees.operations.unfinished import aligned
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import check_probability, percent
 
@@ -161,7 +160,7 @@ class Gate:
         """Measure the gate on episodes that its fit did not see; any that it saw are refused."""
         episodes = as_episodes(episodes)
         self._card.check_held_out(episodes)
-        behaviors = self._behavior(aligned(self._card, episodes.shorten(self.horizon)))
+        behaviors = self._behavior(self._card.aligned(episodes.shorten(self.horizon)))
         failed, accepted = ~self._goal.reached(behaviors), self.accepts(episodes)
         failures, n = int(failed[accepted].sum()), int(accepted.sum())
         return GateRecord(

@@ -34,8 +34,8 @@ _ONLY_WATCH = {
 _NO_EFFECT = ("render_mode", "max_episode_steps", "disable_env_checker")
 
 
-def warn_if_other_env(source: Source, env: gym.Env) -> None:
-    """Warn if the env's id, options, observations or wrappers differ from the source's."""
+def warn_if_other_env(source: Source, env: gym.Env) -> bool:
+    """Warn, and say so, if the id, options, observations or wrappers differ from the source's."""
     live, spec = source, env.unwrapped.spec
     if not source.encoder.records_features:
         with suppress(NeedsFeaturesError):
@@ -57,20 +57,20 @@ def warn_if_other_env(source: Source, env: gym.Env) -> None:
     if extra or missing:
         changes = f"with {', '.join(extra)}" if extra else f"without {', '.join(missing)}"
         live = replace(live, env=f"{live.env} {changes}", wrappers=wrappers)
-    source.warn_if_other(live)
+    return source.warn_if_other(live)
 
 
-def warn_if_other_policy(source: Source, policy: Any) -> None:
-    """Warn if `policy`, given in any way that `collect` takes, is not the source's."""
+def warn_if_other_policy(source: Source, policy: Any) -> bool:
+    """Warn if `policy`, given in any way that `collect` takes, is not the source's; say if so."""
     if policy is None:
-        return
+        return False
     name = policy.strip().lower().replace("_", "-") if isinstance(policy, str) else ""
     if name in source.encoder.domain.policy_names or name == "random":
         mark = fingerprint(name)
     else:
         loaded = load_policy(policy, _NoEnv(), deterministic=source.deterministic is not False)
         name, mark = loaded.name, loaded.fingerprint
-    source.warn_if_other(replace(source, policy=name, policy_fingerprint=mark))
+    return source.warn_if_other(replace(source, policy=name, policy_fingerprint=mark))
 
 
 class _NoEnv(gym.Env):

@@ -54,7 +54,7 @@ class Monitor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self._watcher = Watcher(model, policy=policy, **options)
         self._labelled = parts.grouping is not None
-        warn_if_other_env(parts.card.source, env)
+        self._watcher._guaranteed &= not warn_if_other_env(parts.card.source, env)
 
     @property
     def band(self) -> Band | None:

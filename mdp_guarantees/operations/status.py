@@ -55,7 +55,8 @@ class Status:
             termination, the least over the remaining steps too. None where there is no value.
         near_miss: The trajectory has left the narrower band, and has raised no alarm.
         alarm: The first exit, from the step at which it is known on; otherwise None.
-        guaranteed: False past the horizon, after termination, and for the method raw-qr.
+        guaranteed: False past the horizon, after termination, for the method raw-qr, and if
+            the env or policy is not the one on the model's card.
         drifted: Drift has been declared, on this episode or an earlier one.
     """
 

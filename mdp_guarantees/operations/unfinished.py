@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.behavior import Behavior
-from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.episodes.source import Source
-
-
-def aligned(card: Card, episodes: Episodes) -> Episodes:
-    """Return the episodes with their observations named and ordered as in the card's fit."""
-    source = replace(episodes.source, encoder=card.encoder or episodes.source.encoder)
-    return replace(episodes, observations=card.observations(episodes), source=source)
 
 
 def as_of(episodes: Episodes, step: int, horizon: int) -> Episodes:
@@ -42,7 +35,7 @@ def known_values(behavior: Behavior, episodes: Episodes) -> np.ndarray:
     if not behavior.custom:
         return behavior(replace(episodes, terminated=np.ones(len(episodes), dtype=bool)))
     with np.errstate(all="ignore"):  # The padding of an unfinished episode may divide by zero.
-        return np.array([behavior._of_episode(episode) for episode in episodes])
+        return np.array([behavior.of_episode(episode) for episode in episodes])
 
 
 def looks_ahead(behavior: Behavior, why: str = "its values change with later steps") -> ValueError:

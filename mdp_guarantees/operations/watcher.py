@@ -20,7 +20,6 @@ from mdp_guarantees.operations.readers import after_end, as_reward, needs_values
 from mdp_guarantees.operations.status import Alarm, Status
 from mdp_guarantees.operations.unfinished import (
     Trace,
-    aligned,
     as_of,
     check_knowable,
     check_knowable_unseen,
@@ -81,13 +80,13 @@ class Watcher:
             )
         if forecaster and self._source and forecaster._card.source:
             forecaster._card.source.warn_if_other(self._source)
+        self._guaranteed = model.method != "raw-qr"
         if self._behavior and self._source:
             if self._behavior.custom:
                 parts.check_functions()
             check_knowable_unseen(self._behavior, self._source, self._horizon)
-            warn_if_other_policy(self._source, policy)
-        self._guaranteed = model.method != "raw-qr"
-        if not self._guaranteed:
+            self._guaranteed &= not warn_if_other_policy(self._source, policy)
+        if model.method == "raw-qr":
             warn("raw-qr has no guarantee, so false alarms are not bounded. Fit another method.")
         self._read = reader_of(self._behavior, parts.card.encoder)
         self._corridor: Corridor
@@ -180,9 +179,9 @@ class Watcher:
         episodes, card, horizon = as_episodes(episodes), self._model.card, self._horizon
         if self._behavior is None:
             raise needs_values()
-        card.check_held_out(episodes)
+        foreign = card.check_held_out(episodes)
         starts = card.starts(episodes)
-        episodes = as_of(aligned(card, episodes), min(episodes.horizon, horizon), horizon)
+        episodes = as_of(card.aligned(episodes), min(episodes.horizon, horizon), horizon)
         check_knowable(self._behavior, episodes[:20])
         behaviors = known_values(self._behavior, episodes)
         self._abandon()
@@ -200,7 +199,7 @@ class Watcher:
             margin = corridor.judge(values, length - 1, known)[2]
             self.drift._add(corridor.score(values, known), complete=known == horizon)
             statuses.append(self._status(length, margin, near, alarm))
-        return statuses
+        return [replace(status, guaranteed=False) for status in statuses] if foreign else statuses
 
     def _advance(self, value: float, truncated: bool) -> Status:
         """The path of nearly every step, which therefore stays clear of NumPy."""

@@ -66,4 +66,5 @@ def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     assert all(path.stat().st_size == 0 for path in tmp_path.glob("run/*"))
     if stop != "kill":
         assert process.returncode == 130 and "Traceback" not in messages
+        assert "Interrupted." in messages
         assert not (tmp_path / "run").exists()

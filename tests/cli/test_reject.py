@@ -51,16 +51,16 @@ def test_a_grid_in_order(cli, table):
 
 
 def test_an_unmet_target_exits_with_3(cli, table):
-    result = cli("reject", table(), "--risk", 0.001, "--json", "--plot", "risk.svg")
+    result = cli("reject", table(), "--risk", 0.001, "--json", "--out", "risk.svg")
     found = json.loads(result.out)
     assert (result.code, float(found["threshold"])) == (3, math.inf)
     assert "needs at least" in found["reason"]
 
 
 def test_the_plot_is_never_overwritten(cli, table, tmp_path):
-    assert cli("reject", table(), "--risk", 0.15, "--plot", "risk.png").code == 0
+    assert cli("reject", table(), "--risk", 0.15, "--out", "risk.png").code == 0
     image = (tmp_path / "risk.png").read_bytes()
-    assert cli("reject", table(), "--plot", "risk.png").code == 2
+    assert cli("reject", table(), "--out", "risk.png").code == 2
     assert (tmp_path / "risk.png").read_bytes() == image
     assert image.startswith(b"\x89PNG")
 

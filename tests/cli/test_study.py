@@ -58,7 +58,7 @@ def test_a_study_prints_the_tally_beside_the_means_and_writes_its_files(cli):
     (folder,) = Path("runs").iterdir()
     assert {path.name for path in folder.iterdir()} == {
         *("cells.csv", "results.json", "study.json", "episodes.npz", "parts"),
-        *("coverage.png", "width.png", "report.html"),
+        *("coverage.png", "width.png", "report.html", "tables.npz"),
     }
     cells = pd.read_csv(folder / "cells.csv")
     assert len(cells.groupby(["env", "method", "delta", "size", "repeat"])) == len(cells) == 60

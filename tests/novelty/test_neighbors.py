@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from mdp_guarantees.files.archive import read_archive, write_archive
-from mdp_guarantees.novelty import NeighborScorer
+from mdp_guarantees.novelty.neighbors import NeighborScorer
 
 
 def test_by_hand():

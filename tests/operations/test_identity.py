@@ -28,7 +28,7 @@ def test_the_same_env_and_policy_give_no_warning(river_model, cart):
         mg.Monitor(watched, river_model, policy="optimal"),
         mg.Monitor(gym.make("CartPole-v1", sutton_barto_reward=False), cart, policy=lean),
     ):
-        assert env.reset()[1]["guarantee"].inside
+        assert env.reset()[1]["guarantee"].guaranteed
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,9 @@ def test_the_same_env_and_policy_give_no_warning(river_model, cart):
 )
 def test_another_env_gives_a_warning(river_model, make, words):
     with pytest.warns(mg.GuaranteeWarning, match=f"{words}.*does not carry over"):
-        mg.Monitor(make(), river_model)
+        env = mg.Monitor(make(), river_model)
+    if words != "CartPole":  # Its observations are refused at reset.
+        assert not env.reset()[1]["guarantee"].guaranteed
 
 
 def test_other_options_of_an_outside_env_give_a_warning(cart):
@@ -61,7 +63,8 @@ def test_wrappers_are_compared_by_name():
 
 def test_another_policy_gives_a_warning(river_model, cart):
     with pytest.warns(mg.GuaranteeWarning, match="policy optimal .* used with do-nothing"):
-        mg.Watcher(river_model, policy="do-nothing")
+        watcher = mg.Watcher(river_model, policy="do-nothing")
+    assert not watcher.reset([0] * 7).guaranteed
     with pytest.warns(mg.GuaranteeWarning, match="calibrated on the policy"):
         mg.Monitor(gym.make("CartPole-v1"), cart, policy=lambda observation: 0)
 

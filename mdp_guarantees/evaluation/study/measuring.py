@@ -16,7 +16,6 @@ from mdp_guarantees.bands.forests import Kind, fit_forest
 from mdp_guarantees.bands.forests.arrays import distinct_rows
 from mdp_guarantees.bands.groups import Strata
 from mdp_guarantees.bands.methods import calibrate
-from mdp_guarantees.bands.methods.calibration import Calibration
 from mdp_guarantees.bands.model import Model
 from mdp_guarantees.bands.shapes import (
     QuantileShape,
@@ -29,7 +28,7 @@ from mdp_guarantees.bands.shapes import (
 )
 from mdp_guarantees.bands.spec import BandSpec
 from mdp_guarantees.bands.tight import fit_tight
-from mdp_guarantees.bands.training import Sample
+from mdp_guarantees.bands.training import Sample, calibrate_levels
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import TooFewError
@@ -211,12 +210,6 @@ def _illustrate(
     specs = [replace(example.spec, delta=delta) for delta in (example.spec.delta, *FAN_DELTAS)]
     wanted = [spec.shape_delta(horizon) for spec in specs]
     scores = step_scores(shape, calibration.starts, calibration.behaviors, wanted, task.threads)
-    levels: dict[float, Calibration | int] = {}
-    for spec, delta in zip(specs, wanted, strict=True):
-        try:
-            levels[spec.delta] = calibrate(spec, scores[delta], strata, spreads.get(spec.delta))
-        except TooFewError as error:
-            levels[spec.delta] = error.needed
     card = Card(
         source=pool.source,
         n_features=pool.starts.shape[1],
@@ -228,7 +221,7 @@ def _illustrate(
         Calibrated(
             spec=example.spec,
             shape=shape,
-            levels=levels,
+            levels=calibrate_levels(example.spec, scores, strata, spreads),
             bounds=pool.bounds,
             grouping=pool.grouping,
             strata=strata,

@@ -66,7 +66,7 @@ def test_no_fit_or_tuning_sees_the_pool_and_no_calibration_sees_its_held_out_epi
         learnt = []
         for _, (shapes, spreads) in fits:
             learnt += [array for shape in shapes.values() for array in shape.to_arrays().values()]
-            learnt += [array for spread in spreads.values() for array in vars(spread).values()]
+            learnt += [array for one in spreads.values() for array in (one.width, one.magnitude)]
         margins = [level.margins.tobytes() for _, level in levels]
         return [array.tobytes() for array in learnt], margins
 
