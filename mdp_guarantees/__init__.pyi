@@ -15,11 +15,14 @@ from .evaluation.coverage import Coverage as Coverage
 from .evaluation.coverage import evaluate as evaluate
 from .evaluation.coverage import evaluate_arrays as evaluate_arrays
 from .evaluation.study.results import Study as Study
+from .evaluation.study.study_file import read_study as read_study
 from .operations.drift import DriftDetector as DriftDetector
 from .operations.forecast_fitting import fit_forecaster as fit_forecaster
 from .operations.forecaster import Forecaster as Forecaster
+from .operations.forecaster import ForecastRecord as ForecastRecord
 from .operations.gate import Decision as Decision
 from .operations.gate import Gate as Gate
+from .operations.gate import GateRecord as GateRecord
 from .operations.gate_fitting import fit_gate as fit_gate
 from .operations.loading import load as load
 from .operations.monitor import Monitor as Monitor

@@ -11,6 +11,7 @@ from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.evaluation.study.measuring import Illustration
 from mdp_guarantees.evaluation.study.results import Study
+from mdp_guarantees.evaluation.study.study_file import save_study
 from mdp_guarantees.files.output import atomic_file, to_json, write_text
 from mdp_guarantees.files.tables import write_table
 from mdp_guarantees.parallel import run_tasks
@@ -63,6 +64,7 @@ def write_study(
 ) -> None:
     """Write every result. results.json comes last, and so marks a finished study."""
     write_table(folder / "cells.csv", study.cells)
+    save_study(folder, study)
     cases, sections = study_text.by_case(study), []
     drawn = list(run_tasks(_draw, list(itertools.product(cases, _CHARTS)), n_jobs=n_jobs))
     for number, (case, shown) in enumerate(zip(cases, illustrations, strict=True), 1):

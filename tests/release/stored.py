@@ -1,0 +1,95 @@
+"""One small stored file of each format, and the results that it must give in every release.
+
+`python -m tests.release.stored` writes those of the current format version, once. The files of a
+released version are never written again.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import mdp_guarantees as mg
+from mdp_guarantees.files.archive import FORMAT_VERSION
+from mdp_guarantees.files.output import to_json
+
+STORED = Path(__file__).with_name("formats")
+RIVERS = ["EEENENI", "IIINNEE"]
+STARTS = {"model-battle": ["12v8", "5v10"], "model-cards": ["14, 10, 0", "20, 3, 1"]}
+
+
+def results(path):
+    """Open a stored thing, and return what a user would read from it."""
+    if path.is_dir():
+        study = mg.read_study(path)
+        tables = {name: getattr(study, name) for name in ("cells", "summary", "tally")}
+        return {name: table.to_dict("list") for name, table in tables.items()} | {
+            "seed": study.settings["seed"]
+        }
+    if path.stem == "episodes":
+        episodes = mg.read_episodes(path)
+        names = ("starts", "rewards", "lengths", "terminated", "observations", "actions", "infos")
+        return {name: getattr(episodes, name) for name in names} | {"label": episodes[0].label}
+    loaded, starts = mg.load(path), STARTS.get(path.stem, RIVERS)
+    found = {name: loaded.card[name] for name in ("n_calibration", "seed", "confidence", "horizon")}
+    found["policy"] = loaded.card["source"]["policy"]
+    if path.stem == "gate":
+        return found | {
+            "accepts": loaded.accepts(starts),
+            "chance": loaded.chance(starts),
+            "unfamiliar": loaded.is_unfamiliar(starts),
+        }
+    found["band"] = vars(loaded.predict(starts))
+    if path.stem == "forecaster":
+        episodes = mg.read_episodes(path.with_name("episodes.npz"))
+        return found | {"reissued": vars(loaded.predict(episodes, step=1))}
+    return found | {"inner": vars(loaded.predict(starts, delta=0.5))}
+
+
+def plain(value):
+    return json.loads(to_json(value))
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    river = mg.collect("tamarisk", 200, horizon=3)
+    mg.collect("tamarisk", 3, horizon=3, seed=1).save(folder / "episodes.npz")
+    cards = mg.collect("Blackjack-v1", 100, policy="random", horizon=3)
+    made = {
+        "model": mg.fit(river),
+        "model-tight": mg.fit(
+            river,
+            method="tight",
+            side="lower",
+            groups=True,
+            delta=0.2,
+            confidence=None,
+            n_calibration=170,
+        ),
+        "model-cards": mg.fit(cards, method="bonferroni", forest="shared"),
+        "model-battle": mg.fit(mg.collect("starcraft-sim", 60, horizon=16), forest="shared"),
+        "gate": mg.fit_gate(mg.collect("tamarisk", 500, horizon=3), at_least=-90, risk=0.1),
+        "forecaster": mg.fit_forecaster(river[:60], steps=[1]),
+    }
+    for name, thing in made.items():
+        thing.save(folder / f"{name}.npz")
+    (folder / "study").mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        grid = {"deltas": [0.2, 0.01], "sizes": [50], "n_test": 50, "repeats": 2}
+        mg.study("tamarisk", horizon=2, methods=["strict"], out=scratch, **grid)
+        shutil.copy(Path(scratch, "tables.npz"), folder / "study")
+    expected = {path.name: plain(results(path)) for path in sorted(folder.iterdir())}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
+
+
+def flattened(value, name=""):
+    """Yield each number or text in nested results, with its place."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from flattened(item, f"{name}/{key}")
+    else:
+        yield name, value
+
+
+if __name__ == "__main__":
+    write(STORED / str(FORMAT_VERSION))
