@@ -1,8 +1,9 @@
 """Width, coverage, worst group and time of every method at delta 0.1, as Markdown tables.
 
 Each figure is a mean over random splits of a fixed set of curves: up to 4,000 episodes to fit
-and calibrate, the rest to test. Groups are tamarisk's: 0, 1, 2, 3, and 4 or more invaded edges.
-Time is wall-clock, to fit and predict on two cores. Takes about ten minutes; needs MAPIE.
+and calibrate, the rest to test. The fast methods get ten times the splits.
+Groups are tamarisk's: 0, 1, 2, 3, and 4 or more invaded edges.
+Time is wall-clock, to fit and predict on two cores. Takes about 15 minutes; needs MAPIE.
 """
 
 import argparse
@@ -55,6 +56,9 @@ METHODS = {
     "`tight`, confidence 0.95": partial(ours, method="tight", confidence=0.95),
     "`tight`": partial(ours, method="tight"),
     "`tight`, groups": partial(ours, method="tight", groups=invaded),
+    "`tight`, groups, confidence 0.95": partial(
+        ours, method="tight", groups=invaded, confidence=0.95
+    ),
     "`tight`, lower side": partial(ours, method="tight", side="lower"),
 }
 
@@ -87,11 +91,13 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the rows whose name holds this text")
     arguments = parser.parse_args()
     rows = {label: method for label, method in METHODS.items() if arguments.only in label}
+    fast = [label for label in rows if "tight" in label or "shared" in label]
+    splits = {label: arguments.splits * (10 if label in fast else 1) for label in rows}
 
     print_row("Method", "Width", "Mean lower edge", "Coverage", "Worst group", "Seconds")
     print_row(*["---"] * 6)
     for label, method in rows.items():
-        width, lower, coverage, seconds, *groups = measure(method, SETS[0], arguments.splits)
+        width, lower, coverage, seconds, *groups = measure(method, SETS[0], splits[label])
         rates = f"{coverage:.3f}", f"{min(groups):.3f}"
         print_row(label, f"{width:.1f}", f"{lower:.1f}", *rates, f"{seconds:.1f}")
 
@@ -100,7 +106,7 @@ def main() -> None:
     print_row(*["---"] * len(SETS))
     for label in ("`strict`, shared forest", "`tight`"):
         if label in rows:
-            results = [measure(rows[label], name, arguments.splits) for name in SETS[1:]]
+            results = [measure(rows[label], name, splits[label]) for name in SETS[1:]]
             print_row(label, *(f"{result[0]:.4g} ({result[2]:.3f})" for result in results))
 
 

@@ -1,8 +1,7 @@
 """The three ratios of a study: against one run, on two workers, and with ten times the episodes.
 
-Name `speed` or `scale` to run only that half. Each takes under two minutes on two quiet cores.
-`scale` cuts the horizon to 10 steps to fit in that; `scale-full` keeps all 50. Every command runs
-in a new process. Needs a Unix, and psutil.
+Name `speed` or `scale` to run only that half. They take two and four minutes on two quiet cores.
+Every command runs in a new process. Needs a Unix, and psutil.
 """
 
 import contextlib
@@ -84,8 +83,8 @@ def speed():
     return runs <= MOST_RUNS and speedup >= LEAST_SPEEDUP
 
 
-def scale(horizon=10):
-    command = f"study --env tamarisk --jobs 1 --horizon {horizon}"
+def scale():
+    command = "study --env tamarisk --jobs 1"
     small, large = (
         measure(f"{command} --sizes {2000 * times} --n-test {5000 * times}", warm=True)
         for times in (1, 10)
@@ -96,7 +95,7 @@ def scale(horizon=10):
 
 
 def main() -> int:
-    parts = {"speed": speed, "scale": scale, "scale-full": lambda: scale(50)}
+    parts = {"speed": speed, "scale": scale}
     chosen = sys.argv[1:] or ["speed", "scale"]
     if not set(chosen) <= set(parts):
         sys.exit(__doc__)
