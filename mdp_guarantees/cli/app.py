@@ -1,10 +1,12 @@
 """The `mdp-guarantees` program: its commands, and how errors become messages and exit codes."""
 
+import math
 import os
 import signal
 import sys
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
@@ -12,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from mdp_guarantees.cli.console import tell
 from mdp_guarantees.version import __version__
 
+_CLEAN_UP_SECONDS = 5
 COMMANDS = (
     "run",
     "collect",
@@ -43,14 +46,18 @@ for position, command in enumerate(COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 for success or go, 1 failure, 2 bad input, 3 reject or alarm."""
-    # A plain `kill` then cleans up as Ctrl-C does.
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt = _interrupt_once()
+    # A plain `kill` then cleans up as Ctrl-C does. A signal that the caller ignores stays ignored.
+    stops = [s for s in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(s) != signal.SIG_IGN]
+    handlers = {stop: signal.signal(stop, interrupt) for stop in stops}
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             return app(arguments, exit_on_error=False, print_error=False) or 0
     except KeyboardInterrupt:
         tell("Interrupted.")
+        if arguments is None:  # The program is ending, and its workers are still being stopped.
+            handlers.clear()
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -65,4 +72,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tell("Set MDP_GUARANTEES_DEBUG=1 to see the traceback.")
         return 1
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+
+def _interrupt_once() -> Callable[..., None]:
+    """Return a signal handler that lets the clean-up after one Ctrl-C finish despite more."""
+    last = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _CLEAN_UP_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    return interrupt

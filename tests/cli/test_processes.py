@@ -35,7 +35,7 @@ def test_every_help_has_an_example(cli, command):
     assert f"mdp-guarantees {command}" in text.partition("Example")[2]
 
 
-@pytest.mark.parametrize("stop", ["ctrl-c", "terminate", "kill"])
+@pytest.mark.parametrize("stop", ["ctrl-c", "ctrl-c again and again", "terminate", "kill"])
 def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     (tmp_path / "slow.py").write_text(
         "import os, pathlib, time\n"
@@ -58,6 +58,10 @@ def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     children = psutil.Process(process.pid).children(recursive=True)
     if stop == "ctrl-c":
         os.killpg(process.pid, signal.SIGINT)
+    elif stop.startswith("ctrl-c"):
+        for _ in range(20):
+            os.killpg(process.pid, signal.SIGINT)
+            time.sleep(0.005)
     else:
         getattr(process, stop)()
     messages = process.communicate(timeout=30)[1]  # Ends only once no child holds the pipe.
@@ -65,6 +69,8 @@ def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in left)
     assert all(path.stat().st_size == 0 for path in tmp_path.glob("run/*"))
     if stop != "kill":
-        assert process.returncode == 130 and "Traceback" not in messages
+        # A late Ctrl-C can end the interpreter's own exit, which a shell also reports as 130.
+        assert process.returncode == 130 or ("again" in stop and process.returncode == -2)
+        assert "Traceback" not in messages
         assert "Interrupted." in messages
         assert not (tmp_path / "run").exists()
