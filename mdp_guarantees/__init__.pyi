@@ -34,4 +34,5 @@ from .report.forecast import plot_forecast as plot_forecast
 from .report.novelty import plot_novelty as plot_novelty
 from .report.risk_curve import plot_risk_curve as plot_risk_curve
 from .report.study import study as study
+from .report.study_plots import plot_study as plot_study
 from .version import __version__ as __version__

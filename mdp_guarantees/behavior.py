@@ -114,7 +114,7 @@ class Behavior:
 def observation_column(names: list[str], behavior: str) -> int:
     """Return the column that `obs:INDEX` or `obs:NAME` means among recorded values."""
     key = behavior.removeprefix("obs:")
-    for name in (key, f"obs_{key}"):
+    for name in (key, f"obs_{key}", key.casefold()):
         if name in names:
             return names.index(name)
     if key.isdecimal() and int(key) < len(names):

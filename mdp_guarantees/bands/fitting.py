@@ -58,8 +58,9 @@ def fit(
         side: "lower" gives a floor and "upper" a ceiling, with all of delta on that side.
         bounds: (lower, upper) limits that no episode can pass, each a number, None or one number
             per step. By default a built-in scenario's own.
-        groups: Calibrate within groups of starts: True for the scenario's own, a function of one
-            row of `episodes.starts`, or a label for each episode.
+        groups: Calibrate within groups of starts: True for the scenario's own, "obs:NAME" for one
+            value of the start, a function of a row of `episodes.starts`, or a label for each
+            episode.
         forest: "per-step" or "shared". The tight method has forests of its own.
         sigma_floor: The least sigma of strict and scaled-sd, as a share of the raw band's width.
         n_calibration: How many episodes calibrate; the rest train. By default half (for tight,

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mdp_guarantees.behavior import observation_column
 from mdp_guarantees.episodes.features import Encoder
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.files.references import as_function, missing_function, name_of
 
-SCENARIO, GIVEN = "scenario", "given labels"
+SCENARIO, GIVEN, COLUMN = "scenario", "given labels", "obs:"
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Grouping:
     """How a start gets its label.
 
     Attributes:
-        rule: `SCENARIO`, `GIVEN`, or "function NAME" for a user's function of a row of features.
+        rule: `SCENARIO`, `GIVEN`, "obs:NAME" for one value of the start, or "function NAME" for
+            a user's function of a row of features.
     """
 
     rule: str
@@ -26,11 +28,13 @@ class Grouping:
 
     @classmethod
     def parse(cls, groups: Any) -> "Grouping | None":
-        """Read the `groups` argument: None, True, a function or its name, or labels."""
+        """Read the `groups` argument: None, True, "obs:NAME", a function, its name, or labels."""
         if groups is None or groups is False:
             return None
         if groups is True or (isinstance(groups, str) and groups == SCENARIO):
             return cls(SCENARIO)
+        if isinstance(groups, str) and groups.startswith(COLUMN):
+            return cls(groups)
         if callable(groups) or isinstance(groups, str):
             function = as_function("groups", groups)
             return cls(f"function {name_of(function)}", function)
@@ -39,7 +43,7 @@ class Grouping:
     @property
     def function_name(self) -> str | None:
         """The name of the user's function, if the rule is one."""
-        return None if self.rule in (SCENARIO, GIVEN) else self.rule.removeprefix("function ")
+        return self.rule.removeprefix("function ") if self.rule.startswith("function ") else None
 
     def labels(self, starts: np.ndarray, encoder: Encoder | None, given: Any = None) -> np.ndarray:
         """Return each start's label as text, shape (n,)."""
@@ -48,8 +52,9 @@ class Grouping:
             labels = encoder.groups(starts) if encoder else None
             if labels is None:
                 raise ValueError(
-                    "These starts have no built-in groups. Give groups= a function of one start's "
-                    "features (--groups file.py:name), or a label for each episode."
+                    "These starts have no built-in groups. Give groups= (--groups) one value of "
+                    "the start, as obs:NAME; a function of its features, as file.py:name; or a "
+                    "label for each episode."
                 )
         elif self.rule == GIVEN:
             if given is None:
@@ -57,6 +62,14 @@ class Grouping:
                     "This band was calibrated within groups: pass their labels as groups=."
                 )
             labels = given
+        elif self.rule.startswith(COLUMN):
+            if encoder is None or encoder.function_name:
+                raise ValueError(
+                    f"groups={self.rule!r} needs starts that are the observation itself. Give a "
+                    "function of one start's features in its place."
+                )
+            names = encoder.domain.start_columns
+            labels = encoder.domain.column(starts, names[observation_column(names, self.rule)])
         elif self.function is None:
             raise missing_function("groups", self.function_name)
         else:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.groups import GIVEN, SCENARIO, Grouping, Strata
+from mdp_guarantees.bands.groups import COLUMN, GIVEN, SCENARIO, Grouping, Strata
 from mdp_guarantees.bands.methods.calibration import Calibration
 from mdp_guarantees.bands.shapes import shape_from_arrays
 from mdp_guarantees.bands.spec import BandSpec
@@ -96,7 +96,7 @@ def unpack_model(
 
 def _grouping(rule: str | None, given: Any) -> Grouping | None:
     require(
-        rule in (None, SCENARIO, GIVEN) or str(rule).startswith("function "),
+        rule in (None, SCENARIO, GIVEN) or str(rule).startswith(("function ", COLUMN)),
         "its rule for groups is unknown",
     )
     if given is None:

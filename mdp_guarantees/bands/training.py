@@ -25,6 +25,7 @@ from mdp_guarantees.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.stats.levels import warn_if_inverted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,8 @@ def fit_models(
     n_jobs: int,
 ) -> list[Calibrated | TooFewError]:
     """Split at random, and fit specs that differ only in method. Too few episodes is a result."""
+    confidence = next((spec.confidence for spec in specs if spec.confidence), None)
+    warn_if_inverted("delta", specs[0].delta, confidence)
     order = np.random.default_rng(seed).permutation(len(sample.starts))
     held_out, train = order[:n_calibration], order[n_calibration:]
     starts, behaviors = sample.starts[train], sample.behaviors[train]

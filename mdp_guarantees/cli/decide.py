@@ -90,7 +90,7 @@ def decide(
 
     Args:
         gate: A saved gate. Leave it out to fit one.
-        start: The scenario's own spelling, or the observation's numbers separated by commas;
+        start: The scenario's own spelling, or the observation's values separated by commas;
             may be repeated.
         starts: A table with a column `start`, or one for each value of the observation.
         behavior: What a new gate's goal is about: cumulative_reward (the default), reward,

@@ -31,7 +31,7 @@ def evaluate(
     """
     from mdp_guarantees.bands.model import parts_of
     from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
-    from mdp_guarantees.cli.findings import say_findings
+    from mdp_guarantees.cli.findings import promise_for, say_findings
     from mdp_guarantees.evaluation import coverage
     from mdp_guarantees.evaluation.comparison import describe_result
     from mdp_guarantees.evaluation.sizes import Sizes
@@ -58,6 +58,6 @@ def evaluate(
         return
     notes = dict.fromkeys(filter(None, (AVERAGE_OVER_STARTS, *loaded.notes, episodes.source.note)))
     say_json(
-        {"method": loaded.method, **describe_result(result), "promise": loaded.promise}
+        {"method": loaded.method, **describe_result(result), "promise": promise_for(loaded, result)}
         | {"notes": list(notes), "warnings": [*warnings, *result.warnings]}
     )

@@ -10,6 +10,16 @@ from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.report import tables
 
 
+def promise_for(model: Model, result: Coverage | int | None) -> str:
+    """Return the model's promise, unless it was checked on episodes that it does not speak of."""
+    if isinstance(result, Coverage) and not result.guaranteed and model.method != "raw-qr":
+        return (
+            "Nothing is promised for these episodes, whose env or policy is not the one in the "
+            "fit. Fit a model of their own with mdp-guarantees run."
+        )
+    return model.promise
+
+
 def say_findings(
     model: Model, results: Mapping[str, Coverage | int | None], test: Episodes
 ) -> None:
@@ -18,9 +28,9 @@ def say_findings(
     policy = "" if source.logged else f", policy {source.policy}"
     say(f"{source.env}{policy}: {len(test):,} held-out episodes")
     say_table(**vars(tables.methods_table(model, results)))
-    say(f"{model.method}: {model.promise}")
-    say(AVERAGE_OVER_STARTS)
     coverage = results[model.method]
+    say(f"{model.method}: {promise_for(model, coverage)}")
+    say(AVERAGE_OVER_STARTS)
     if isinstance(coverage, Coverage):
         say_table(**vars(tables.groups_table(coverage)))
         say(tables.misses(coverage))

@@ -40,7 +40,10 @@ Side = Annotated[
 ]
 Groups = Annotated[
     str | None,
-    Parameter(help="Calibrate within groups of starts: `scenario` for its own, or file.py:name."),
+    Parameter(
+        help="Calibrate within groups of starts: `scenario` for its own, obs:NAME for one value of "
+        "the start, or file.py:name."
+    ),
 ]
 Bounds = Annotated[
     tuple[float, float] | None,

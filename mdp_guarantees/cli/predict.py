@@ -26,7 +26,7 @@ def predict(
     Example: `mdp-guarantees predict runs/NAME/model.npz --start EEENENI --out fan.png`
 
     Args:
-        start: The scenario's own spelling, or the observation's numbers separated by commas.
+        start: The scenario's own spelling, or the observation's values separated by commas.
         delta: The model's own by default; also 0.5, 0.2, 0.1 or 0.01.
         features: The features function, file.py:name, if the fit used one.
         out: A new .png, .pdf or .svg file for the fan.

@@ -34,12 +34,14 @@ def run(
 
     Example: `mdp-guarantees run --env CartPole-v1 --policy random --horizon 100`
 
-    A floor on an agent's return: `mdp-guarantees run --env ENV_ID --policy agent.zip --side lower`
+    A floor on an agent's return:
+    `mdp-guarantees run --env ENV_ID --policy agent.zip --side lower --method tight`
 
     From a log: `mdp-guarantees run --data log.csv`
 
     Args:
-        method: The method whose model is saved. All are compared.
+        method: The method whose model is saved. All are compared. scaled-sd is the talk's; tight
+            has the same guarantee and is usually far narrower.
         sigma_floor: The least sigma, as a share of the raw band's width; 0 is the slides' method.
         n_train: Episodes to train on: 2,000, or a share of --data.
         n_calibration: Episodes to calibrate on: 2,000, or a share of --data.
@@ -48,12 +50,12 @@ def run(
     from mdp_guarantees.bands.spec import BandSpec
     from mdp_guarantees.behavior import Behavior
     from mdp_guarantees.cli.findings import say_findings
-    from mdp_guarantees.cli.last_step import last_step
     from mdp_guarantees.episodes.card import versions
     from mdp_guarantees.errors import check_count
     from mdp_guarantees.evaluation.comparison import compare_methods
     from mdp_guarantees.evaluation.sizes import choose_sizes
     from mdp_guarantees.parallel import worker_count
+    from mdp_guarantees.report.last_step import last_step
     from mdp_guarantees.report.run_page import write_report
     from mdp_guarantees.report.tables import missing_levels
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mdp_guarantees.episodes.features import Encoder
+from mdp_guarantees.episodes.features import Encoder, spell_start
 
 MAX_STARTS = 1_000_000
 _START_NAMES = ("start", "starts")
@@ -39,7 +39,7 @@ def read_starts(path: Path, encoder: Encoder) -> Starts:
     """Read a table with a column `start`, or else one for each value of the observation."""
     from mdp_guarantees.files.tables import read_table
 
-    table, names = read_table(path, text=_START_NAMES), encoder.domain.observation_names
+    table, names = read_table(path, text=_START_NAMES), encoder.domain.start_columns
     if len(table) > MAX_STARTS:
         raise ValueError(
             f"{path} has {len(table):,} rows, past the limit of {MAX_STARTS:,} starts. Split it."
@@ -55,6 +55,10 @@ def read_starts(path: Path, encoder: Encoder) -> Starts:
         )
         if not any(map(table.find, names)):
             table.require("start", fix=fix)
-        values = table.matrix(table.require(name, fix=fix) for name in names)
-        texts = [", ".join(repr(x).removesuffix(".0") for x in row) for row in values.tolist()]
+        words = encoder.domain.word_columns
+        values = [
+            (table.text if name in words else table.numbers)(table.require(name, fix=fix)).tolist()
+            for name in names
+        ]
+        texts = list(map(spell_start, zip(*values, strict=True)))
     return typed_starts(texts, encoder, [table.where(row) for row in range(len(table))])

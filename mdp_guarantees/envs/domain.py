@@ -13,6 +13,7 @@ from mdp_guarantees.files.archive import DamagedError
 # Stored files name a kind, never a module: only these classes are ever imported for one.
 _KINDS = {
     "spaces": ("mdp_guarantees.envs.spaces", "SpaceDomain"),
+    "words": ("mdp_guarantees.envs.words", "WordDomain"),
     "tamarisk": ("mdp_guarantees.envs.tamarisk.domain", "TamariskDomain"),
     "starcraft": ("mdp_guarantees.envs.starcraft.domain", "BattleDomain"),
 }
@@ -74,6 +75,16 @@ class Domain(ABC):
     def observation_names(self) -> list[str]:
         """The names of the k recorded values."""
 
+    @property
+    def start_columns(self) -> list[str]:
+        """The values of a start, as `parse_start` and a table's header take them."""
+        return self.observation_names
+
+    @property
+    def word_columns(self) -> list[str]:
+        """Those of `start_columns` that hold words."""
+        return []
+
     @abstractmethod
     def record(self, observation: Any) -> np.ndarray:
         """Return a new vector (k,) for a raw observation; raise ValueError if it is not one."""
@@ -106,6 +117,13 @@ class Domain(ABC):
     def groups(self, starts: np.ndarray) -> np.ndarray | None:
         """Return the scenario's own group label for each row of features, if it has groups."""
         return None
+
+    def column(self, starts: np.ndarray, name: str) -> np.ndarray:
+        """Return one of `start_columns`, (n,), from rows of features."""
+        raise ValueError(
+            f"This env's start features do not keep {name} as it is. Use its own groups "
+            "(scenario), or a function of a start's features."
+        )
 
     def bounds(self, behavior: str, horizon: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Return limits, each (horizon,), that the named behaviour can never pass."""

@@ -130,6 +130,9 @@ class SpaceDomain(Domain):
                 room -= count
         return np.hstack(columns, dtype=float)
 
+    def column(self, starts: np.ndarray, name: str) -> np.ndarray:
+        return starts[:, self._names.index(name)]
+
 
 def _with_tuples(branch: Any) -> Any:
     """Turn the dictionaries whose keys are positions back into tuples."""

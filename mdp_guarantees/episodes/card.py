@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mdp_guarantees.envs.words import split_name
 from mdp_guarantees.episodes.features import Encoder, as_starts
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.episodes.source import Source
@@ -106,6 +107,9 @@ class Card:
                 "read them with the model's features= (--features)."
             )
         wanted, given = own.domain.observation_names, other.domain.observation_names
+        if wanted != given and own.domain.word_columns and other.domain.word_columns:
+            # The function takes indicators, which must be those of the fit.
+            return own.starts(list(self._observations(episodes)[:, 0]))
         if wanted != given and sorted(wanted) == sorted(given):
             raise ValueError(
                 f"{own.function_name} was given the columns {', '.join(wanted[:20])} in the fit, "
@@ -127,14 +131,30 @@ class Card:
     def _observations(self, episodes: Episodes) -> np.ndarray:
         if self.source is None:
             return episodes.observations
-        wanted = self.source.encoder.domain.observation_names
-        given = episodes.source.encoder.domain.observation_names
-        if wanted != given and set(wanted) <= set(given):
-            return episodes.observations[:, :, [given.index(name) for name in wanted]]
+        own, other = self.source.encoder.domain, episodes.source.encoder.domain
+        wanted, given = own.observation_names, other.observation_names
+        # A word that these episodes never hold has an indicator of 0.
+        absent = [
+            name
+            for name in wanted
+            if name not in given
+            and split_name(name)[0] in {*own.word_columns} & {*other.word_columns}
+        ]
+        if wanted != given and set(wanted) <= {*given, *absent}:
+            new = [n for n in given if n not in wanted and split_name(n)[0] in own.word_columns]
+            if new:
+                warn(
+                    f"The fit never saw {', '.join(new[:20])}. If such starts are more than rare, "
+                    "the guarantee does not carry over: refit with them."
+                )
+            places = [0 if name in absent else given.index(name) for name in wanted]
+            observations = episodes.observations[:, :, places]
+            observations[:, :, np.isin(wanted, absent)] = 0
+            return observations
         both_named = self.source.logged and episodes.source.logged
         if len(wanted) != len(given) or (both_named and wanted != given):
             raise ValueError(
-                f"The model observes {', '.join(wanted[:20])}, but these episodes hold "
-                f"{', '.join(given[:20])}. Use episodes of {self.source.env}."
+                f"The model observes {', '.join(own.start_columns[:20])}, but these episodes hold "
+                f"{', '.join(other.start_columns[:20])}. Use episodes of {self.source.env}."
             )
         return episodes.observations

@@ -1,7 +1,8 @@
 """From observations to the rows of start features that models take."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -94,8 +95,7 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
     if encoder is None and isinstance(starts, list) and any(isinstance(s, str) for s in starts):
         encoder = Encoder(SpaceDomain.of_columns([f"feature_{i}" for i in range(n_features)]))
     if hasattr(starts, "columns") and encoder is not None:
-        names = encoder.domain.observation_names
-        starts = starts[names] if set(names) <= set(starts.columns) else starts
+        starts = _by_name(starts, encoder.domain)
     if hasattr(starts, "to_numpy"):
         starts = starts.to_numpy()
     if isinstance(starts, dict) or not isinstance(starts, Sized) or not np.iterable(starts):
@@ -110,6 +110,8 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
         try:
             rows = encoder.starts(list(starts))
         except ValueError as error:
+            if any(isinstance(start, str) for start in starts) and rows is None:
+                raise
             if rows is None or _could_be_raw(rows, encoder):
                 raise ValueError(
                     f"{error} Pass a list of observations, even for one, or an array of "
@@ -119,6 +121,29 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
         raise ValueError(f"starts must be numbers of shape (n, {n_features}), as in the fit.")
     check_finite("starts", rows, "feature", first=0)
     return rows
+
+
+def spell_start(values: Iterable[Any]) -> str:
+    """Write the values of a start as a person would type them."""
+    texts = (
+        repr(float(value)).removesuffix(".0") if isinstance(value, Real | np.bool_) else str(value)
+        for value in values
+    )
+    return ", ".join(
+        '"{}"'.format(text.replace('"', '""')) if {",", '"'} & set(text) else text for text in texts
+    )
+
+
+def _by_name(frame: Any, domain: Domain) -> Any:
+    """Spell each row of a DataFrame that has the start's columns, in any order and spelling."""
+    from mdp_guarantees.files.columns import name_key
+
+    columns = {name_key(column): column for column in frame.columns}
+    keys = list(map(name_key, domain.start_columns))
+    if not set(keys) <= columns.keys():
+        return frame
+    rows = frame[[columns[key] for key in keys]].to_numpy(dtype=object, na_value=np.nan)
+    return list(map(spell_start, rows))
 
 
 def _feature_rows(starts: Any, n_features: int) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """How often held-out episodes stay in their bands, and where the misses fall."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Coverage:
         above: The episodes that rose above it.
         first_exits: Entry j counts the episodes that first left after j + 1 steps.
         groups: Coverage in the model's groups, the scenario's, or by predicted difficulty.
+        guaranteed: Whether the model's promise speaks of these episodes. It is False for raw-qr,
+            and for an env or a policy that is known not to be the fit's.
         verdict: The rate against its target, in plain words.
         warnings: A group that is clearly under target, or a band too wide to say anything.
     """
@@ -46,6 +48,7 @@ class Coverage:
     above: int
     first_exits: tuple[int, ...]
     groups: tuple[GroupCoverage, ...]
+    guaranteed: bool
     verdict: str
     warnings: tuple[str, ...]
 
@@ -69,9 +72,19 @@ def evaluate(model: Model, episodes: Episodes, *, groups: Any = None, n_jobs: in
     `groups` holds a label for each episode, if the model was fitted with labels.
     """
     parts, episodes = parts_of(model), as_episodes(episodes)
-    parts.card.check_held_out(episodes)
+    foreign = parts.card.check_held_out(episodes)
     starts, behaviors = parts.card.starts(episodes), parts.behaviors(episodes)
-    return evaluate_arrays(model, starts, behaviors, groups=groups, n_jobs=n_jobs)
+    found = evaluate_arrays(model, starts, behaviors, groups=groups, n_jobs=n_jobs)
+    if not foreign:
+        return found
+    verdict = f"{'reaches' if found.rate >= found.target else 'under'} {percent(found.target)}"
+    # The warnings advise on the band, which is not what is wrong here.
+    return replace(
+        found,
+        guaranteed=False,
+        verdict=f"{verdict} (no guarantee: another env or policy)",
+        warnings=(),
+    )
 
 
 def evaluate_arrays(
@@ -112,6 +125,7 @@ def measure(
         above=int((behaviors > band.upper).any(axis=1).sum()),
         first_exits=tuple(exits.tolist()),
         groups=breakdown,
+        guaranteed=model.spec.method != "raw-qr",
         verdict=_verdict(model, count / n, interval, n, target),
         warnings=cautions(model, band, behaviors, breakdown, target),
     )

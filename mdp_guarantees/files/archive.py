@@ -20,6 +20,7 @@ Stored = TypeVar("Stored")
 FORMAT_VERSION = 1
 _GIB = 2**30
 _SIZE_LIMITS = {"episodes": 4 * _GIB}
+_MAKERS = {"model": "run", "gate": "decide --env ENV (or --data LOG) --at-least GOAL --save FILE"}
 _HEADER_LIMIT = 2**24
 _DAMAGE = (
     ArithmeticError,
@@ -86,7 +87,11 @@ def read_archive(
             header = _read_header(archive)
             kind, version = header["kind"], header["format_version"]
             if kind not in builders:
-                raise ValueError(f"{path} holds {kind!r}, but a {wanted} file is needed here.")
+                maker = _MAKERS.get(wanted)
+                raise ValueError(
+                    f"{path} holds {kind!r}, but a {wanted} file is needed here."
+                    + f" Make one with mdp-guarantees {maker}." * bool(maker)
+                )
             if version > FORMAT_VERSION:
                 raise ValueError(
                     f"{path} has format version {version}, and mdp-guarantees {__version__} "

@@ -51,8 +51,8 @@ class DriftDetector:
     def __str__(self) -> str:
         if not self.drifted:
             return (
-                f"No drift in {self.n_episodes:,} episode(s): the evidence is {self.evidence:.2g}, "
-                f"and it takes {1 / self.false_alarm_rate:g}."
+                f"No drift in {self.n_episodes:,} episode(s). The evidence of a change starts at 1 "
+                f"and is now {self.evidence:.2g}; {1 / self.false_alarm_rate:g} would mean drift."
             )
         return (
             f"Drift at episode {self.drifted_at:,}: the starts, the world or the policy changed, "

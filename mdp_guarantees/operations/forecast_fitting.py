@@ -23,6 +23,7 @@ from mdp_guarantees.operations.forecaster import Forecaster
 from mdp_guarantees.operations.stages import Situation, Stage
 from mdp_guarantees.operations.unfinished import check_knowable
 from mdp_guarantees.parallel import worker_count
+from mdp_guarantees.stats.levels import warn_if_inverted
 from mdp_guarantees.stats.ranks import conformal_threshold, describe_level, samples_needed
 
 MAX_REISSUES = 50
@@ -53,6 +54,7 @@ def fit_forecaster(
         TooFewError: If the episodes are too few for the guarantee.
     """
     spec = BandSpec(method="tight", delta=delta, confidence=confidence, side=side)
+    warn_if_inverted("delta", spec.delta, spec.confidence)
     episodes, chosen = as_episodes(episodes), Behavior.parse(behavior)
     issues, jobs = _check_steps(steps, episodes.horizon), worker_count(n_jobs)
     sample = sample_of_episodes(episodes, chosen, bounds, None)

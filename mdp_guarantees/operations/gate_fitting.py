@@ -17,7 +17,7 @@ from mdp_guarantees.operations.gate import Gate
 from mdp_guarantees.operations.goal import Goal, When
 from mdp_guarantees.parallel import worker_count
 from mdp_guarantees.rejection.thresholds import find_threshold
-from mdp_guarantees.stats.levels import check_probability, percent
+from mdp_guarantees.stats.levels import check_probability, percent, warn_if_inverted
 from mdp_guarantees.stats.ranks import samples_needed
 
 TRAINING_SHARE = 0.45
@@ -77,6 +77,7 @@ def fit_gate(
     )
     goal = Goal(at_least=at_least, at_most=at_most, when=when)
     risk, confidence = float(risk), float(confidence)
+    warn_if_inverted("risk", risk, confidence)
     episodes, chosen = as_episodes(episodes), Behavior.parse(behavior)
     n_train = _training_size(len(episodes), risk, confidence)
     starts, behaviors = check_rows("starts", episodes.starts), chosen(episodes)

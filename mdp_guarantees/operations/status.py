@@ -38,7 +38,7 @@ class Alarm:
         return (
             f"Alarm at step {self.step}{', after the episode ended' * self.after_end}: "
             f"{self.value:.5g} is {self.excess:.3g} {self.side} the band's edge of "
-            f"{self.limit:.5g}. {count:,} of {self.n_calibration:,} calibration episodes "
+            f"{self.limit:.5g}. {count:,} of {self.n_calibration:,} scored calibration episodes "
             f"({count / self.n_calibration:.1%}) strayed as far."
         )
 

@@ -33,7 +33,7 @@ def plot_fan(model: Model, start: Any, ax: Axes | None = None, *, group: Any = N
     parts, ax = parts_of(model), style.new_axes(ax)
     _draw(parts, start, ax, group)
     ax.set(xlabel="Step", ylabel=_axis_title(parts))
-    ax.legend(fontsize=8, frameon=False)
+    ax.legend(fontsize=8, framealpha=0.85, edgecolor="none")
     if parts.card.source and parts.card.source.note:
         note = textwrap.fill(style.plain(parts.card.source.note), 110)
         ax.annotate(

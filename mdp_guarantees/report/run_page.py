@@ -13,6 +13,7 @@ from mdp_guarantees.files.output import write_text
 from mdp_guarantees.report import tables
 from mdp_guarantees.report.coverage_plot import coverage_figure
 from mdp_guarantees.report.fans import easy_to_hard, fan_figure
+from mdp_guarantees.report.last_step import last_step
 from mdp_guarantees.report.page import embedded, render_page
 from mdp_guarantees.report.style import save_figure
 
@@ -37,9 +38,13 @@ def write_report(
         headline=headline,
         promise=model.promise,
         measured=_measured(coverage),
+        last_step=last_step(model, episodes),
         average=AVERAGE_OVER_STARTS,
         warnings=[*warnings, *(coverage.warnings if coverage else ())],
-        notes=model.notes,
+        # A log's doubts were among the warnings.
+        notes=[
+            note for note in model.notes if not (source.logged and warnings and note == source.note)
+        ],
         missing_levels=tables.missing_levels(model),
         fans=_uncaptioned(fans),
         narrow_fans=_uncaptioned(fan_figure(model, few, columns=1)),

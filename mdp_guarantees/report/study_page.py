@@ -18,12 +18,10 @@ from mdp_guarantees.parallel import run_tasks
 from mdp_guarantees.report import study_text, tables
 from mdp_guarantees.report.fans import easy_to_hard, fan_figure
 from mdp_guarantees.report.page import embedded, render_page
-from mdp_guarantees.report.study_plots import coverage_chart, width_chart
+from mdp_guarantees.report.study_plots import CHARTS
 from mdp_guarantees.report.study_text import CaseResults
 from mdp_guarantees.report.style import figure_bytes
 from mdp_guarantees.stats.levels import percent
-
-_CHARTS = {"coverage": coverage_chart, "width": width_chart}
 
 
 def illustrate(model: Model, coverage: Coverage, held_out: Episodes) -> Illustration:
@@ -66,12 +64,12 @@ def write_study(
     write_table(folder / "cells.csv", study.cells)
     save_study(folder, study)
     cases, sections = study_text.by_case(study), []
-    drawn = list(run_tasks(_draw, list(itertools.product(cases, _CHARTS)), n_jobs=n_jobs))
+    drawn = list(run_tasks(_draw, list(itertools.product(cases, CHARTS)), n_jobs=n_jobs))
     for number, (case, shown) in enumerate(zip(cases, illustrations, strict=True), 1):
         images = dict(shown.images)
-        for _ in _CHARTS:
+        for _ in CHARTS:
             images |= drawn.pop(0)
-        for name in images.keys() & {"fans", *_CHARTS}:
+        for name in images.keys() & {"fans", *CHARTS}:
             with atomic_file(folder / f"{name}{f'-{number}' * (number > 1)}.png") as file:
                 file.write(images[name])
         sections.append(
@@ -104,7 +102,7 @@ def write_study(
 def _draw(task: tuple[CaseResults, str]) -> dict[str, bytes]:
     """Draw one chart, for a wide page and for a narrow one."""
     case, name = task
-    figures = {name: _CHARTS[name](case), f"narrow_{name}": _CHARTS[name](case, columns=1)}
+    figures = {name: CHARTS[name](case), f"narrow_{name}": CHARTS[name](case, columns=1)}
     return {key: figure_bytes(figure) for key, figure in figures.items()}
 
 

@@ -11,12 +11,29 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS, METHODS
+from mdp_guarantees.errors import check_choice, check_count
+from mdp_guarantees.evaluation.study.results import Study
 from mdp_guarantees.report import style
-from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults
+from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults, by_case
 from mdp_guarantees.stats.levels import percent
 
 _MARKERS = dict(zip(METHODS, "xsoD^", strict=True))
 _PANEL_WIDTH = 2.75
+
+
+def plot_study(study: Study, chart: str = "coverage", *, case: int = 0, columns: int = 4) -> Figure:
+    """Return one of a study's charts, with a panel for each delta, to restyle or save.
+
+    Args:
+        chart: "coverage" or "width".
+        case: Which env, policy and behaviour, counted from 0 in the order of the settings.
+        columns: The most panels in a row.
+    """
+    if not isinstance(study, Study):
+        raise ValueError(f"study must come from study or read_study; got {type(study).__name__}.")
+    draw, cases = CHARTS[check_choice("chart", chart, CHARTS)], by_case(study)
+    chosen = cases[check_count("case", case, least=0, most=len(cases) - 1)]
+    return draw(chosen, columns=check_count("columns", columns))
 
 
 def coverage_chart(case: CaseResults, *, columns: int = 4) -> Figure:
@@ -52,6 +69,9 @@ def width_chart(case: CaseResults, *, columns: int = 4) -> Figure:
             ax.set_ylim(bottom=0)
     better = {"both": "Narrower", "lower": "Higher", "upper": "Lower"}[case.side]
     return _finish(figure, case, f"{better} says more, provided that coverage reaches its target.")
+
+
+CHARTS = {"coverage": coverage_chart, "width": width_chart}
 
 
 def _panels(

@@ -123,6 +123,7 @@ def verdict(case: CaseResults) -> Verdict:
     promised = case.summary[case.summary["method"] != "raw-qr"]
     measured = promised[promised["coverage"].notna()]
     short = case.tally[(case.tally["method"] != "raw-qr") & (case.tally["falls_short"] > 0)]
+    unchecked = [name for name in promised["method"].unique() if name not in {*measured["method"]}]
     if len(short):
         which = ", ".join(
             f"{r.method} in {r.falls_short} of {r.settings}" for r in short.itertuples()
@@ -138,7 +139,14 @@ def verdict(case: CaseResults) -> Verdict:
         headline = "No guarantee is contradicted, but the episodes or repeats are too few to tell."
     else:
         tone, headline = "good", "Every method with a guarantee is consistent with its target."
+        if unchecked:
+            names = ", ".join(dict.fromkeys(measured["method"]))
+            headline = (
+                f"The methods that could be checked are consistent with their target: {names}."
+            )
     details = [_best(case, measured)] if len(measured) and short.empty else []
+    if unchecked and len(measured):
+        details.append(f"Not checked, for too few episodes at every size: {', '.join(unchecked)}.")
     if lacking := int((promised["repeats_too_few"] > 0).sum()):
         details.append(
             f"{lacking} of the {len(promised)} bands with a guarantee had too few calibration "

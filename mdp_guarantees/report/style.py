@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
@@ -60,7 +61,8 @@ def figure_bytes(figure: Figure, file_type: str = "png") -> bytes:
     """Render a figure as png, pdf, svg or any other type that Matplotlib writes."""
     check_choice("The plot's file type", file_type, FigureCanvasBase.get_supported_filetypes())
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=file_type, dpi=DPI)
+    with rc_context({"pdf.fonttype": 42}):  # Many journals refuse the default, Type 3.
+        figure.savefig(buffer, format=file_type, dpi=DPI)
     return buffer.getvalue()
 
 

@@ -3,6 +3,8 @@
 from fractions import Fraction
 from numbers import Real
 
+from mdp_guarantees.errors import warn
+
 
 def check_probability(name: str, value: object) -> float:
     """Return `value` as a float strictly between 0 and 1; a percentage is named as such."""
@@ -13,6 +15,20 @@ def check_probability(name: str, value: object) -> float:
         hint = f" For {number:g}%, write {number / 100:g}." if 1 < number < 100 else ""
         raise ValueError(f"{name}={number:g} must lie strictly between 0 and 1.{hint}")
     return number
+
+
+def warn_if_inverted(name: str, failure: float, confidence: float | None) -> None:
+    """Warn of a chance of failure over a half, or a confidence under it: nearly always a slip."""
+    if failure > 0.5:
+        warn(
+            f"{name}={failure:g} lets {percent(failure)} of episodes fail. For a promise about "
+            f"{percent(failure)} of them, write {float(1 - exact(failure)):g}."
+        )
+    if confidence is not None and confidence < 0.5:
+        warn(
+            f"With confidence={confidence:g} the promise may be false more often than true. The "
+            "usual confidence is 0.95."
+        )
 
 
 def exact(value: float | Fraction) -> Fraction:

@@ -215,3 +215,17 @@ def test_a_features_function_is_not_given_columns_in_another_order(tmp_path):
     model = mg.fit(read("fit.csv", "obs_a,obs_b", 0))
     with pytest.raises(ValueError, match="in another order"):
         mg.evaluate(model, read("test.csv", "obs_b,obs_a", 1))
+
+
+@pytest.mark.parametrize(
+    ("fit", "options", "message"),
+    [
+        (mg.fit, {"delta": 0.9}, "lets 90% of episodes fail.*write 0.1"),
+        (mg.fit, {"confidence": 0.05}, "usual confidence is 0.95"),
+        (mg.fit_gate, {"risk": 0.95, "at_least": -50}, "risk=0.95.*write 0.05"),
+        (mg.fit_forecaster, {"delta": 0.9, "steps": 1}, "write 0.1"),
+    ],
+)
+def test_a_level_that_looks_inverted_gets_a_warning(fit, options, message):
+    with pytest.warns(mg.GuaranteeWarning, match=message):
+        fit(mg.collect("tamarisk", 300, horizon=2), **options)

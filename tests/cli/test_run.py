@@ -125,3 +125,15 @@ def test_a_policy_that_raises_is_a_failure_with_no_traceback(cli):
     outcome = cli("run", *RIVER, "--policy", "bad.py:act")
     assert outcome.code == 1 and "episode 0 (seed" in outcome.err
     assert "Traceback" not in outcome.err
+
+
+def test_evaluate_promises_nothing_for_another_policy(cli):
+    mg.fit(mg.collect("tamarisk", 200, horizon=3)).save("model.npz")
+    check = ("evaluate", "model.npz", "--n-test", 500, "--jobs", 1)
+    assert "With 95% confidence" in cli(*check).out
+    text = cli(*check, "--policy", "random").out
+    assert "Nothing is promised" in text and "no guarantee: another env or policy" in text
+    assert "confidence" not in text and "--groups" not in text
+    found = json.loads(cli(*check, "--policy", "random", "--json").out)
+    assert found["guaranteed"] is False and "Nothing is promised" in found["promise"]
+    assert "--at-least GOAL --save FILE" in cli("decide", "model.npz", "--start", "EEENENI").err

@@ -35,9 +35,7 @@ OWN = "def idle(observation):\n    return 0\n\ndef cost(episode):\n    return -e
 def without_pictures(monkeypatch):
     """Drawing takes longer than these studies; tests/report looks at the pictures."""
     monkeypatch.setattr(writing, "illustrate", None)
-    monkeypatch.setattr(
-        study_page, "_CHARTS", dict.fromkeys(study_page._CHARTS, lambda *_, **__: 0)
-    )
+    monkeypatch.setattr(study_page, "CHARTS", dict.fromkeys(study_page.CHARTS, lambda *_, **__: 0))
     monkeypatch.setattr(study_page, "figure_bytes", lambda _: b"")
 
 

@@ -131,8 +131,8 @@ def test_an_alarm_explains_itself(ruler):
     assert (third.inside, third.margin, third.near_miss) == (False, -2.5, False)
     assert (third.alarm.rarity, third.alarm.excess) == (1 / 901, 2.5)
     assert str(third) == (
-        "Alarm at step 3: -6.5 is 2.5 below the band's edge of -4. 0 of 900 calibration episodes "
-        "(0.0%) strayed as far."
+        "Alarm at step 3: -6.5 is 2.5 below the band's edge of -4. 0 of 900 scored calibration "
+        "episodes (0.0%) strayed as far."
     )
     assert (past.inside, past.alarm, past.guaranteed) == (False, third.alarm, False)
 

@@ -4,18 +4,26 @@
 released version are never written again.
 """
 
+import contextlib
 import json
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import mdp_guarantees as mg
 from mdp_guarantees.files.archive import FORMAT_VERSION
 from mdp_guarantees.files.output import to_json
+from tests.episodes.logs.samples import walks
 
 STORED = Path(__file__).with_name("formats")
 RIVERS = ["EEENENI", "IIINNEE"]
-STARTS = {"model-battle": ["12v8", "5v10"], "model-cards": ["14, 10, 0", "20, 3, 1"]}
+STARTS = {
+    "model-battle": ["12v8", "5v10"],
+    "model-cards": ["14, 10, 0", "20, 3, 1"],
+    "model-words": ["north, 0.2", "south, 0.9"],
+}
 
 
 def results(path):
@@ -55,7 +63,12 @@ def write(folder):
     river = mg.collect("tamarisk", 200, horizon=3)
     mg.collect("tamarisk", 3, horizon=3, seed=1).save(folder / "episodes.npz")
     cards = mg.collect("Blackjack-v1", 100, policy="random", horizon=3)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        sites = np.where(np.arange(200) // 2 % 2, "north", "south")
+        walks(100, 2).assign(site=sites).to_csv("log.csv", index=False)
+        log = mg.read_episodes("log.csv", columns={"obs": ["site", "obs_0"]})
     made = {
+        "model-words": mg.fit(log, groups="obs:site", method="strict", forest="shared", delta=0.2),
         "model": mg.fit(river),
         "model-tight": mg.fit(
             river,

@@ -24,8 +24,9 @@ def test_the_page_reads_offline_at_any_width(browser, report, width):
     assert NAME in page.inner_text("h1") and NAME in page.title()
     assert "coverage" in page.inner_text("h1 + .verdict strong")
     headings = [heading.split()[0] for heading in page.locator("h2").all_inner_texts()]
-    assert headings == ["What", "Coverage", "Where", "Model"]
-    assert "Policy fingerprint" in page.inner_text("dl")
+    assert headings == ["What", "Coverage", "Where", "Words", "Model"]
+    assert "typically has a floor of" in page.inner_text("h1 + .verdict")
+    assert "Policy fingerprint" in page.inner_text("dl:last-of-type")
     images = page.evaluate("[...document.images].map(i => i.naturalWidth / i.naturalHeight)")
     assert [ratio > 1 for ratio in images] == [width > 600] * 2
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -4,6 +4,7 @@ import pytest
 import mdp_guarantees as mg
 from mdp_guarantees.report import study_text
 from mdp_guarantees.report.study_plots import coverage_chart, width_chart
+from mdp_guarantees.report.style import figure_bytes
 
 NAME = "<img src=x onerror=document.title=1> & $^$"
 GRID = {"horizon": 3, "deltas": [0.2, 0.1, 0.01], "sizes": [100, 200], "n_test": 1000}
@@ -64,3 +65,17 @@ def test_weak_evidence_never_gets_a_good_verdict(settings, headline):
 def test_a_study_in_which_no_band_can_be_made_still_has_a_page(tmp_path):
     mg.study("tamarisk", **GRID | {"deltas": 0.001}, methods="tight", out=tmp_path)
     assert "needs 2,995" in (tmp_path / "report.html").read_text()
+
+
+def test_the_verdict_names_a_method_that_could_not_be_checked():
+    grid = {"horizon": 40, "deltas": 0.2, "sizes": 100, "n_test": 2000, "forest": "shared"}
+    study = mg.study("tamarisk", methods=["strict", "bonferroni"], **grid)
+    verdict = study_text.verdict(*study_text.by_case(study))
+    assert verdict.headline.endswith("consistent with their target: strict.")
+    assert "Not checked, for too few episodes at every size: bonferroni." in verdict.details
+
+    widths = mg.plot_study(study, "width").axes[0].lines[0].get_ydata()
+    assert np.array_equal(widths, study.summary.query("method == 'strict'")["mean_width"])
+    assert b"/Type3" not in figure_bytes(mg.plot_study(study), "pdf")
+    with pytest.raises(ValueError, match="case=1"):
+        mg.plot_study(study, case=1)

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
+from mdp_guarantees.envs.words import WordDomain, split_name
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.log import Log, listing
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, Named
@@ -37,7 +38,7 @@ def read_step_table(path: str, named: Named) -> Log:
     for name, column in zip(values, observations[firsts].T, strict=True):
         _check_known(table, order, step, name, column, firsts)
     after = read_vectors(table, layout["next_obs"])
-    worded = [[name.partition("=")[2] for name in names] for names in (values, after)]
+    worded = [[split_name(name)[1] for name in names] for names in (values, after)]
     finals = _matrix(after, order)[lasts] if worded[0] == worded[1] else None
 
     actions = None
@@ -49,7 +50,9 @@ def read_step_table(path: str, named: Named) -> Log:
     taken = {column for columns in used.values() for column in columns}
     rest = [column for column in table.columns if column not in taken]
     numeric = [name for name in rest if table.frame[name].dtype.kind in "biuf"][:MAX_INFO_KEYS]
-    used["obs"] = list(values) if any(worded[0]) else used["obs"]
+    domain = _domain(list(values))
+    if domain and domain.word_columns:
+        used["obs"] = [c + " (words)" * (c in domain.word_columns) for c in domain.start_columns]
     used |= {"info": numeric, "not used": [name for name in rest if name not in numeric]}
     return Log(
         form=table.form,
@@ -57,7 +60,7 @@ def read_step_table(path: str, named: Named) -> Log:
         rewards=rewards,
         lengths=order.lengths,
         terminated=terminated,
-        domain=SpaceDomain.of_columns(list(values)) if len(values) <= MAX_COLUMNS else None,
+        domain=domain,
         observations=observations,
         finals=finals,
         raw_start=lambda index: observations[firsts[index]].copy(),
@@ -70,6 +73,13 @@ def read_step_table(path: str, named: Named) -> Log:
         },
         caveat=caveat,
     )
+
+
+def _domain(names: list[str]) -> SpaceDomain | None:
+    if len(names) > MAX_COLUMNS:
+        return None
+    worded = WordDomain(names)
+    return worded if worded.word_columns else SpaceDomain.of_columns(names)
 
 
 def _matrix(values: Mapping[str, np.ndarray], order: Order) -> np.ndarray:

@@ -1,11 +1,11 @@
 """Observations and actions in a table of steps, as columns of numbers."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 
+from mdp_guarantees.envs.words import plain_word
 from mdp_guarantees.files.columns import Table, plain_name
 
 MAX_CATEGORIES = 64
@@ -37,8 +37,7 @@ def read_vectors(
 
 def _indicators(table: Table, column: str, name: str) -> dict[str, np.ndarray]:
     codes, texts = table.codes(column)
-    plain = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts]
-    words, merged = np.unique([text.removesuffix(".") for text in plain], return_inverse=True)
+    words, merged = np.unique(list(map(plain_word, texts)), return_inverse=True)
     if len(words) > MAX_CATEGORIES:
         raise ValueError(
             f"{table.path}: {column} holds {len(words):,} different words, past the limit of "

@@ -215,7 +215,7 @@ def _case(recipe: Recipe, supply: Supply, earlier: Sequence[Case]) -> Case:
     grouping = Grouping.parse(recipe.groups)
     if grouping and grouping.rule == GIVEN:
         raise ValueError(
-            'In a study, groups must be "scenario" or a function of one start\'s features.'
+            'In a study, groups must be "scenario", "obs:NAME" or a function of a start.'
         )
     env = recipe.name or supply.source.env
     case = Case(env, supply, behavior, recipe.bounds, recipe.groups)

@@ -46,9 +46,7 @@ def without_pictures(monkeypatch, tmp_path):
     """Drawing takes longer than these studies."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(writing, "illustrate", None)
-    monkeypatch.setattr(
-        study_page, "_CHARTS", dict.fromkeys(study_page._CHARTS, lambda *_, **__: 0)
-    )
+    monkeypatch.setattr(study_page, "CHARTS", dict.fromkeys(study_page.CHARTS, lambda *_, **__: 0))
     monkeypatch.setattr(study_page, "figure_bytes", lambda _: b"")
 
 
