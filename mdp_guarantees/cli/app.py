@@ -12,6 +12,7 @@ from importlib import import_module
 from cyclopts import App, CycloptsError, Parameter
 
 from mdp_guarantees.cli.console import tell
+from mdp_guarantees.errors import GuaranteeWarning
 from mdp_guarantees.version import __version__
 
 _CLEAN_UP_SECONDS = 5
@@ -52,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handlers = {stop: signal.signal(stop, interrupt) for stop in stops}
     try:
         with warnings.catch_warnings():
+            # PYTHONWARNINGS=ignore, often set to quiet an env, must not hide a void guarantee.
+            warnings.simplefilter("default", GuaranteeWarning)
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             return app(arguments, exit_on_error=False, print_error=False) or 0
     except KeyboardInterrupt:

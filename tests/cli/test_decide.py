@@ -48,6 +48,11 @@ def test_a_gate_that_accepts_nothing_exits_with_3(cli):
     assert "rejects every start" in result.err
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_guarantee_warning_is_shown_where_warnings_are_switched_off(cli):
+    assert "rejects every start" in cli("decide", *FIT[:-1], 5, "--save", "closed.npz").err
+
+
 def test_deployment_starts_bound_missed_alarms(cli, episodes):
     labels = [episode.label for episode in episodes[:300]] + ["IIIIIII"] * 300
     Path("seen.csv").write_text("\n".join(["start", *labels]))
