@@ -6,13 +6,22 @@ ARGS ?= --env tamarisk
 EXTRAS ?= test
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadfile
+
+.PHONY: run quick test lint format
 
 run: $(VENV)/.core
 	$(BIN)/python -m mdp_guarantees.run $(ARGS)
 
 test: $(VENV)/.with-$(EXTRAS)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadfile
+	$(PYTEST)
+
+quick: $(VENV)/.with-$(EXTRAS)
+	$(PYTEST) -m "not slow"
+
+format: $(VENV)/.with-$(EXTRAS)
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
 
 lint: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/ruff check .

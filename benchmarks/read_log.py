@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as arrow
 from pyarrow import csv
 
-from mdp_guarantees.episodes.reading import read_episodes
+from mdp_guarantees.episodes.logs.reading import read_episodes
 
 N_EPISODES, HORIZON = 50_000, 100
 

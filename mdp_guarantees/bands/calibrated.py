@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.envelope import Band, Bounds
-from mdp_guarantees.bands.groups import GIVEN, Grouping, Strata, group_index
-from mdp_guarantees.bands.methods.calibration import Calibration
-from mdp_guarantees.bands.shapes import Shape, in_chunks, step_scores
-from mdp_guarantees.bands.spec import BandSpec
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.bands.groups import GIVEN, Grouping, group_index
+from mdp_guarantees.conformal.envelope import Band, Bounds
+from mdp_guarantees.conformal.methods.calibration import Calibration
+from mdp_guarantees.conformal.shapes import Shape, in_chunks, step_scores
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.strata import Strata
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import TooFewError, warn

@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp_guarantees.bands.envelope import Side
-from mdp_guarantees.bands.forests import KINDS, Kind
 from mdp_guarantees.bands.groups import Grouping
 from mdp_guarantees.bands.limits import check_within, resolve_bounds
-from mdp_guarantees.bands.methods import check_enough, episodes_needed
 from mdp_guarantees.bands.model import Model
-from mdp_guarantees.bands.spec import BandSpec
-from mdp_guarantees.bands.tight import TRAINING_SHARE
 from mdp_guarantees.bands.training import Sample, fit_models
-from mdp_guarantees.behavior import Behavior, BehaviorLike
+from mdp_guarantees.conformal.envelope import Side
+from mdp_guarantees.conformal.methods import check_enough, episodes_needed
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.tight import TRAINING_SHARE
 from mdp_guarantees.envs.spaces import MAX_COLUMNS
+from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.record import Episodes, as_episodes, check_size
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import TooFewError, check_choice, check_count
 from mdp_guarantees.parallel import worker_count
 from mdp_guarantees.stats.ranks import describe_level
+from mdp_guarantees.trees.forests import KINDS, Kind
 
 LEAST_TRAINING = 5
 _LARGEST_VALUE = 1e100

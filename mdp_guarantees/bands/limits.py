@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.envelope import Bounds, is_inside
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.conformal.envelope import Bounds, is_inside
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.source import Source
 
 

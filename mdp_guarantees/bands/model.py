@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mdp_guarantees.bands.calibrated import Calibrated, predict_together
-from mdp_guarantees.bands.envelope import Band
 from mdp_guarantees.bands.model_file import save_model
+from mdp_guarantees.conformal.envelope import Band
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.parallel import worker_count

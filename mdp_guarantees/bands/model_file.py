@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.groups import COLUMN, GIVEN, SCENARIO, Grouping, Strata
-from mdp_guarantees.bands.methods.calibration import Calibration
-from mdp_guarantees.bands.shapes import shape_from_arrays
-from mdp_guarantees.bands.spec import BandSpec
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.bands.groups import COLUMN, GIVEN, SCENARIO, Grouping
+from mdp_guarantees.conformal.methods.calibration import Calibration
+from mdp_guarantees.conformal.shapes import shape_from_arrays
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.strata import Strata
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.source import check_same_function
-from mdp_guarantees.files.archive import (
+from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.files.references import as_function
+from mdp_guarantees.stats.levels import check_probability
+from mdp_guarantees.storage.archive import (
     Arrays,
     DamagedError,
     Header,
@@ -21,9 +25,6 @@ from mdp_guarantees.files.archive import (
     unnest,
     write_archive,
 )
-from mdp_guarantees.files.output import PathLike
-from mdp_guarantees.files.references import as_function
-from mdp_guarantees.stats.levels import check_probability
 
 
 def save_model(model: Calibrated, path: PathLike) -> None:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mdp_guarantees.bands.calibrated import FAN_DELTAS, Calibrated
-from mdp_guarantees.bands.envelope import Bounds
-from mdp_guarantees.bands.forests import Kind, fit_forest
-from mdp_guarantees.bands.groups import Grouping, Strata
-from mdp_guarantees.bands.methods import calibrate
-from mdp_guarantees.bands.methods.calibration import Calibration
-from mdp_guarantees.bands.shapes import (
+from mdp_guarantees.bands.groups import Grouping
+from mdp_guarantees.conformal.envelope import Bounds
+from mdp_guarantees.conformal.methods import calibrate
+from mdp_guarantees.conformal.methods.calibration import Calibration
+from mdp_guarantees.conformal.shapes import (
     QuantileShape,
     Shape,
     Spread,
@@ -19,13 +18,15 @@ from mdp_guarantees.bands.shapes import (
     step_scores,
     training_spreads,
 )
-from mdp_guarantees.bands.spec import BandSpec
-from mdp_guarantees.bands.tight import fit_tight
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.strata import Strata
+from mdp_guarantees.conformal.tight import fit_tight
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.stats.levels import warn_if_inverted
+from mdp_guarantees.trees.forests import Kind, fit_forest
 
 
 @dataclass(frozen=True, kw_only=True)

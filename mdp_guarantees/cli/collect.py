@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import say, say_json
-from mdp_guarantees.cli.sources import EnvOptions, Scheduler
+from mdp_guarantees.cli.env_options import EnvOptions, Scheduler
 from mdp_guarantees.files.output import check_new_file, new_folder
 
 

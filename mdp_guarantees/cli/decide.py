@@ -22,7 +22,7 @@ from mdp_guarantees.files.output import check_new_file
 if TYPE_CHECKING:
     from mdp_guarantees.cli.starts import Starts
     from mdp_guarantees.episodes.features import Encoder
-    from mdp_guarantees.operations.gate import Gate
+    from mdp_guarantees.operations.gate.gate import Gate
 
 _EPISODES = 9000
 _MOST_SHOWN = 50
@@ -140,9 +140,9 @@ def _fit(
     read: "Callable[[Encoder], Starts]",
 ) -> "tuple[Gate, Starts]":
     """Check all that can be checked, the starts included, before any episode is collected."""
-    from mdp_guarantees.behavior import Behavior
     from mdp_guarantees.cli.starts import read_starts
-    from mdp_guarantees.operations.gate_fitting import check_options, fit_gate
+    from mdp_guarantees.episodes.behavior import Behavior
+    from mdp_guarantees.operations.gate.fitting import check_options, fit_gate
 
     if not (source.env or source.data):
         raise ValueError(

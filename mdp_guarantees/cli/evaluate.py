@@ -30,8 +30,8 @@ def evaluate(
         n_test: How many episodes to collect: 5,000 by default. All of --data is used.
     """
     from mdp_guarantees.bands.model import parts_of
-    from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
     from mdp_guarantees.cli.findings import promise_for, say_findings
+    from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
     from mdp_guarantees.evaluation import coverage
     from mdp_guarantees.evaluation.comparison import describe_result
     from mdp_guarantees.evaluation.sizes import Sizes

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from mdp_guarantees.bands.model import Model
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.cli.console import say, say_table
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.report import tables

@@ -13,7 +13,7 @@ from mdp_guarantees.files.output import check_new_file
 if TYPE_CHECKING:
     from mdp_guarantees.bands.model import Model
     from mdp_guarantees.episodes.record import Episodes
-    from mdp_guarantees.operations.status import Status
+    from mdp_guarantees.operations.monitor.status import Status
 
 _EPISODES = 200
 _MOST_SHOWN = 10
@@ -50,9 +50,9 @@ def monitor(
         drift_false_alarm_rate: The chance of ever declaring drift when nothing has changed.
         out: A new CSV file with a row for each episode.
     """
-    from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+    from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
     from mdp_guarantees.operations.loading import load_model
-    from mdp_guarantees.operations.watcher import Watcher
+    from mdp_guarantees.operations.monitor.watcher import Watcher
 
     if out:
         check_new_file(out)
@@ -131,7 +131,7 @@ def _episodes(
 def _rows(model: "Model", episodes: "Episodes", statuses: "list[Status]") -> list[dict[str, Any]]:
     """Return a flat record for each episode, counted from 1 in the order replayed."""
     from mdp_guarantees.bands.model import parts_of
-    from mdp_guarantees.operations.status import Alarm
+    from mdp_guarantees.operations.monitor.status import Alarm
 
     episodes = parts_of(model).card.aligned(episodes)
     label = episodes.source.encoder.domain.label

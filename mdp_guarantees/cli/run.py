@@ -5,7 +5,8 @@ from typing import Literal
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import kept_warnings, say, say_json, tell
-from mdp_guarantees.cli.sources import EpisodeOptions, Scheduler
+from mdp_guarantees.cli.env_options import Scheduler
+from mdp_guarantees.cli.sources import EpisodeOptions
 from mdp_guarantees.files.output import new_folder, to_json, write_text
 
 
@@ -47,9 +48,9 @@ def run(
         n_calibration: Episodes to calibrate on: 2,000, or a share of --data.
         n_test: Episodes to hold out: 5,000, or a share of --data.
     """
-    from mdp_guarantees.bands.spec import BandSpec
-    from mdp_guarantees.behavior import Behavior
     from mdp_guarantees.cli.findings import say_findings
+    from mdp_guarantees.conformal.spec import BandSpec
+    from mdp_guarantees.episodes.behavior import Behavior
     from mdp_guarantees.episodes.card import versions
     from mdp_guarantees.errors import check_count
     from mdp_guarantees.evaluation.comparison import compare_methods

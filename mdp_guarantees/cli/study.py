@@ -10,10 +10,11 @@ from cyclopts import Parameter
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import kept_warnings, say, say_json, say_table, tell
-from mdp_guarantees.cli.sources import EpisodeOptions, Scheduler, _env_option
+from mdp_guarantees.cli.env_options import Scheduler, _env_option
+from mdp_guarantees.cli.sources import EpisodeOptions
 
 if TYPE_CHECKING:
-    from mdp_guarantees.evaluation.study.results import Study
+    from mdp_guarantees.studies.results import Study
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
@@ -66,11 +67,11 @@ def study(
         resume: Go on with the study in --out, or else the newest under runs/. The settings must
             be the same.
     """
-    from mdp_guarantees.evaluation.study.plan import make_plan
-    from mdp_guarantees.evaluation.study.store import study_folder
     from mdp_guarantees.parallel import check_scheduler, worker_count
     from mdp_guarantees.report.study import complete
     from mdp_guarantees.report.study_page import describe_study
+    from mdp_guarantees.studies.plan import make_plan
+    from mdp_guarantees.studies.store import study_folder
 
     given: dict[str, Any] = {
         "behavior": behavior,

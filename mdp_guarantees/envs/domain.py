@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mdp_guarantees.files.archive import DamagedError
+from mdp_guarantees.storage.archive import DamagedError
 
 # Stored files name a kind, never a module: only these classes are ever imported for one.
 _KINDS = {

@@ -9,8 +9,8 @@ import numpy as np
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import check_count
-from mdp_guarantees.files import archive
 from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.storage import archive
 
 MAX_HORIZON = 100_000
 MAX_STEPS = 100_000_000

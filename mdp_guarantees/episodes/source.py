@@ -8,8 +8,8 @@ from typing import Any
 from mdp_guarantees.envs.domain import describe_domain, rebuild_domain
 from mdp_guarantees.episodes.features import Encoder
 from mdp_guarantees.errors import warn
-from mdp_guarantees.files.archive import require
 from mdp_guarantees.files.references import as_function, name_of
+from mdp_guarantees.storage.archive import require
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.envelope import Band
+from mdp_guarantees.conformal.envelope import Band
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from mdp_guarantees.bands.calibrated import predict_together
 from mdp_guarantees.bands.fitting import sample_of_episodes
-from mdp_guarantees.bands.forests import Kind
 from mdp_guarantees.bands.model import Model
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS, METHODS, BandSpec
 from mdp_guarantees.bands.training import fit_models
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS, METHODS, BandSpec
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.evaluation.coverage import Coverage, measure
 from mdp_guarantees.evaluation.sizes import Sizes
+from mdp_guarantees.trees.forests import Kind
 
 
 @dataclass(frozen=True)

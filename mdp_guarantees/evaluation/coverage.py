@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.envelope import Band
 from mdp_guarantees.bands.fitting import as_table
 from mdp_guarantees.bands.model import Model, parts_of
+from mdp_guarantees.conformal.envelope import Band
 from mdp_guarantees.episodes.record import Episodes, as_episodes
 from mdp_guarantees.evaluation.breakdown import GroupCoverage, by_group, cautions
 from mdp_guarantees.stats import binomial

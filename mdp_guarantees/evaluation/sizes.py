@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from mdp_guarantees.bands.fitting import LEAST_TRAINING, calibration_size
-from mdp_guarantees.bands.methods import check_enough, episodes_needed
-from mdp_guarantees.bands.spec import BandSpec
+from mdp_guarantees.conformal.methods import check_enough, episodes_needed
+from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.errors import TooFewError, check_count
 
 

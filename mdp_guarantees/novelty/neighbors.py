@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from mdp_guarantees.errors import check_count
-from mdp_guarantees.files.archive import DamagedError
 from mdp_guarantees.novelty.inputs import LARGEST_VALUE, check_rows
+from mdp_guarantees.storage.archive import DamagedError
 
 _ROUNDING = 1e-12
 

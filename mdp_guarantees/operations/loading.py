@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from mdp_guarantees.bands.model import Model
 from mdp_guarantees.bands.model_file import unpack_model
-from mdp_guarantees.files.archive import Arrays, Header, read_archive
 from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.storage.archive import Arrays, Header, read_archive
 
 if TYPE_CHECKING:
-    from mdp_guarantees.operations.gate import Gate
+    from mdp_guarantees.operations.gate.gate import Gate
 
 
 def load(path: PathLike, *, features: Any = None, behavior: Any = None, groups: Any = None) -> Any:
@@ -44,14 +44,14 @@ def _model(header: Header, arrays: Arrays, **functions: Any) -> Model:
 
 def _gate(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> "Gate":
     # Imported here, so that reading a model does not wait for SciPy's spatial trees.
-    from mdp_guarantees.operations.gate import unpack_gate
+    from mdp_guarantees.operations.gate.gate import unpack_gate
 
     _refuse_groups(groups, "gate")
     return unpack_gate(header, arrays, **functions)
 
 
 def _forecaster(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> Any:
-    from mdp_guarantees.operations.forecaster import unpack_forecaster
+    from mdp_guarantees.operations.forecast.forecaster import unpack_forecaster
 
     _refuse_groups(groups, "forecaster")
     return unpack_forecaster(header, arrays, **functions)

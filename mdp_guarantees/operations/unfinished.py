@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.behavior import Behavior
+from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.episodes.source import Source
 

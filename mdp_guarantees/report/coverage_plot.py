@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.report import style

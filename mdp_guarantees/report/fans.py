@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mdp_guarantees.bands.calibrated import Calibrated, predict_together
 from mdp_guarantees.bands.model import Model, parts_of
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.report import style
 from mdp_guarantees.stats.levels import percent

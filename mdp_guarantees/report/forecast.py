@@ -7,9 +7,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.record import Episode, as_episodes
-from mdp_guarantees.operations.forecaster import Forecaster
+from mdp_guarantees.operations.forecast.forecaster import Forecaster
 from mdp_guarantees.report import style
 
 _MOST_LABELS = 6

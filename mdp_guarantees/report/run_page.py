@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage

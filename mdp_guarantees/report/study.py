@@ -5,16 +5,16 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
-from mdp_guarantees.bands.envelope import Side
-from mdp_guarantees.bands.forests import Kind
+from mdp_guarantees.conformal.envelope import Side
 from mdp_guarantees.episodes.record import Episodes
-from mdp_guarantees.evaluation.study.plan import Plan, make_plan
-from mdp_guarantees.evaluation.study.results import Study
-from mdp_guarantees.evaluation.study.running import run_study
-from mdp_guarantees.evaluation.study.store import study_folder
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.parallel import Scheduler, check_scheduler, worker_count
 from mdp_guarantees.report.study_page import illustrate, write_study
+from mdp_guarantees.studies.plan import Plan, make_plan
+from mdp_guarantees.studies.results import Study
+from mdp_guarantees.studies.running import run_study
+from mdp_guarantees.studies.store import study_folder
+from mdp_guarantees.trees.forests import Kind
 
 _HOW_TO_RUN = ("config", "out", "resume", "n_jobs", "scheduler")
 

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.bands.spec import AVERAGE_OVER_STARTS, METHODS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS, METHODS
 from mdp_guarantees.errors import check_choice, check_count
-from mdp_guarantees.evaluation.study.results import Study
 from mdp_guarantees.report import style
 from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults, by_case
 from mdp_guarantees.stats.levels import percent
+from mdp_guarantees.studies.results import Study
 
 _MARKERS = dict(zip(METHODS, "xsoD^", strict=True))
 _PANEL_WIDTH = 2.75

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from mdp_guarantees.evaluation.study.results import NAMES, Study
 from mdp_guarantees.report.tables import TextTable, number
 from mdp_guarantees.stats.levels import percent
+from mdp_guarantees.studies.results import NAMES, Study
 
 #: For each side, the column by which bands are compared, and its title.
 SIZE_COLUMNS = {

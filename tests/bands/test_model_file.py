@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mdp_guarantees as mg
-from mdp_guarantees.files import archive
+from mdp_guarantees.storage import archive
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 import mdp_guarantees as mg
-from mdp_guarantees.bands.spec import BandSpec
+from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.evaluation.sizes import Sizes, choose_sizes
 
 

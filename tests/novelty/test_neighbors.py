@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from mdp_guarantees.files.archive import read_archive, write_archive
 from mdp_guarantees.novelty.neighbors import NeighborScorer
+from mdp_guarantees.storage.archive import read_archive, write_archive
 
 
 def test_by_hand():

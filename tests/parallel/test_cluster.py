@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import mdp_guarantees as mg
-from mdp_guarantees.evaluation.study import running
 from mdp_guarantees.parallel import cluster as cluster_module
 from mdp_guarantees.parallel import finish_tasks, run_tasks
+from mdp_guarantees.studies import running
 
 distributed = pytest.importorskip("distributed")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import mdp_guarantees as mg
-from mdp_guarantees.files.archive import FORMAT_VERSION
 from mdp_guarantees.files.output import to_json
+from mdp_guarantees.storage.archive import FORMAT_VERSION
 from tests.episodes.logs.samples import walks
 
 STORED = Path(__file__).with_name("formats")

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import mdp_guarantees as mg
-from mdp_guarantees.files.archive import FORMAT_VERSION
+from mdp_guarantees.storage.archive import FORMAT_VERSION
 from tests.release.stored import STORED, flattened, plain, results
 
 EXPECTED = {

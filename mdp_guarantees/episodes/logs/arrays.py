@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.log import Log, domain_of, listing
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, Named, how_to_name, no_steps
 from mdp_guarantees.episodes.logs.stores import Store
-from mdp_guarantees.episodes.rollout import MAX_INFO_KEYS
 from mdp_guarantees.files.columns import name_key
 
 _IMITATION = {"obs", "acts", "indices", "terminal"}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.log import Log, domain_of, listing
 from mdp_guarantees.episodes.logs.minari_files import (
     Arrays,
@@ -17,7 +18,6 @@ from mdp_guarantees.episodes.logs.minari_files import (
     hdf5_episodes,
 )
 from mdp_guarantees.episodes.logs.stores import as_damage
-from mdp_guarantees.episodes.rollout import MAX_INFO_KEYS
 from mdp_guarantees.errors import warn
 from mdp_guarantees.files.unpacking import read_bytes
 

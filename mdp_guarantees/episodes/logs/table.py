@@ -7,13 +7,13 @@ import numpy as np
 
 from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
 from mdp_guarantees.envs.words import WordDomain, split_name
+from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.log import Log, listing
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, Named
 from mdp_guarantees.episodes.logs.table_layout import find_layout
 from mdp_guarantees.episodes.logs.table_order import Order, find_order
 from mdp_guarantees.episodes.logs.table_values import read_vectors
-from mdp_guarantees.episodes.rollout import MAX_INFO_KEYS
 from mdp_guarantees.files.tables import Table, plain_name, read_table
 
 

@@ -12,9 +12,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import mdp_guarantees as mg
-from mdp_guarantees.behavior import Behavior
 from mdp_guarantees.envs.domain import describe_domain, rebuild_domain
 from mdp_guarantees.envs.starcraft.domain import BattleDomain
+from mdp_guarantees.episodes.behavior import Behavior
 
 ID = "mdp_guarantees/StarCraftSim-v0"
 DOMAIN = BattleDomain.from_settings({})

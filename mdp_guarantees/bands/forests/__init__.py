@@ -1,6 +1,0 @@
-"""Quantile regression forests, frozen to plain arrays. Only fitting imports scikit-learn."""
-
-from mdp_guarantees.bands.forests.fitting import fit_forest
-from mdp_guarantees.bands.forests.forest import KINDS, Forest, Kind, forest_from_arrays
-
-__all__ = ["KINDS", "Forest", "Kind", "fit_forest", "forest_from_arrays"]

@@ -1,0 +1,1 @@
+"""Bands on arrays: train a shape, then calibrate it."""

@@ -1,0 +1,50 @@
+"""ScaledSDTrajectory (Dietterich and Hostetler), for the methods `strict` and `scaled-sd`.
+
+With x[i, t] how far episode i is outside the quantiles after step t + 1, or 0, its score is the
+largest x[i, t] / sigma[t]. beta is the score of conformal rank, and the band is the quantiles
+widened by beta * sigma[t]. sigma comes from episodes of its own, so the other scores stay
+exchangeable with a new episode's; `stats.ranks.conformal_rank` says what that guarantees.
+"""
+
+from bisect import bisect_left
+from functools import partial
+
+import numpy as np
+
+from mdp_guarantees.conformal.methods.calibration import Calibration, positive_scale
+from mdp_guarantees.conformal.shapes import Spread
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.strata import Strata
+from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
+
+_SIGMA_EPISODES = 100
+
+
+def episodes_needed(spec: BandSpec, horizon: int) -> int:
+    """What the rank needs, and sigma's share on top."""
+    scored = samples_needed(spec.delta, spec.confidence)
+    sizes = range(scored + _SIGMA_EPISODES + 1)
+    return bisect_left(sizes, scored, key=lambda n: n - _sigma_count(n))
+
+
+def calibrate(spec: BandSpec, scores: np.ndarray, strata: Strata, spread: Spread) -> Calibration:
+    """Take sigma from the first episodes and beta from the rest."""
+    held = _sigma_count(len(scores))
+    sigma = _sigma(scores[:held], spec, spread) if spread.sigma is None else spread.sigma
+    signed = (scores[held:] / sigma).max(axis=1)
+    threshold = partial(conformal_threshold, delta=spec.delta, confidence=spec.confidence)
+    betas = strata.thresholds(np.maximum(signed, 0), threshold)
+    return Calibration(betas[:, None] * sigma, sigma, signed)
+
+
+def _sigma(scores: np.ndarray, spec: BandSpec, spread: Spread) -> np.ndarray:
+    exceedances = np.maximum(scores, 0)
+    deviation = exceedances.std(axis=0) if len(scores) else np.zeros(scores.shape[1])
+    return positive_scale(
+        np.maximum(deviation, spec.sigma_floor * spread.width),
+        spread.magnitude + exceedances.max(axis=0, initial=0),
+    )
+
+
+def _sigma_count(n_calibration: int) -> int:
+    return min(_SIGMA_EPISODES, n_calibration // 3)

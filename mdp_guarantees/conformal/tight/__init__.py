@@ -1,0 +1,12 @@
+"""The shape of a tight band: a centre and a reach on each side, learnt from training episodes.
+
+Nothing here gives a guarantee. That comes from one scalar, calibrated on other episodes, by
+which both reaches are multiplied; a better shape only makes the calibrated band narrower.
+"""
+
+from mdp_guarantees.conformal.tight.fitting import fit_tight
+from mdp_guarantees.conformal.tight.shape import TightShape, tight_from_arrays
+
+TRAINING_SHARE = 0.7
+
+__all__ = ["TRAINING_SHARE", "TightShape", "fit_tight", "tight_from_arrays"]

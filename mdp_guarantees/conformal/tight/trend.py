@@ -1,0 +1,116 @@
+"""The mean curve given the start: ridge regression, then small-leaved trees on what is left."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdp_guarantees.trees.extra import draw_subsamples, grow_trees
+from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, product
+
+N_COMPONENTS = 16
+N_INDICES = 2
+_LEAF_SIZE = 3
+_MAX_LEAVES = 20_000
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Predicts a curve's principal components.
+
+    Attributes:
+        limits: The range to which the linear part clips each feature, shape (2, n_features).
+        linear: Intercept, then slopes on features scaled to [0, 1], shape (1 + n_features, k).
+        index: The trees.
+        table: What each leaf adds to the components, shape (n_leaves, k).
+        basis: The curve of each component, shape (k, horizon).
+    """
+
+    limits: np.ndarray
+    linear: np.ndarray
+    index: LeafIndex
+    table: np.ndarray
+    basis: np.ndarray
+
+    def predict(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features that trees split on, and the curves, shape (n_starts, horizon)."""
+        features, components = _linear_part(starts, self.limits, self.linear)
+        components += average(self.table, self.index.leaves(features))
+        return features, product(components, self.basis)
+
+
+def fit_trend(
+    starts: np.ndarray, curves: np.ndarray, *, rng: np.random.Generator, n_jobs: int
+) -> tuple[Trend, np.ndarray, np.ndarray]:
+    """Return the trend, the starts' tree features, and each curve as predicted without it."""
+    basis = principal_axes(curves, N_COMPONENTS, rng)
+    targets = curves @ basis.T
+    limits, extremes = fences(starts), np.array([starts.min(axis=0), starts.max(axis=0)])
+    limits = np.where(limits[0] < limits[1], limits, extremes)
+    linear, errors = _ridge(_scaled(starts, limits), targets)
+    features, fitted = _linear_part(starts, limits, linear)
+
+    left = targets - fitted
+    seen = draw_subsamples(len(starts), rng)
+    leaf_size = max(_LEAF_SIZE, len(starts) // _MAX_LEAVES)
+    main = left @ principal_axes(left, N_COMPONENTS, rng).T
+    trees = grow_trees(features, main, seen, leaf_size=leaf_size, rng=rng, n_jobs=n_jobs)
+    index = LeafIndex(trees)
+    leaves = index.leaves(features)
+    table = leaf_means(leaves, seen, left)
+    unseen = average(table, np.where(seen, -1, leaves))
+    # Each component trusts the trees as far as they predicted episodes that they had not seen.
+    trust = np.clip((unseen * errors).sum(axis=0) / ((unseen**2).sum(axis=0) + 1e-12), 0, 1)
+    trend = Trend(limits, linear, index, (table * trust).astype(np.float32), basis)
+    return trend, features, (targets - errors + trust * unseen) @ basis
+
+
+def fences(columns: np.ndarray) -> np.ndarray:
+    """Return the limits past which a value is wild, shape (2, n_columns)."""
+    low, high = np.quantile(columns, [0.02, 0.98], axis=0, method="nearest")
+    margin = high / 4 - low / 4
+    with np.errstate(over="ignore"):
+        return np.nan_to_num(np.array([low - margin, high + margin]))
+
+
+def principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Return up to `most` orthonormal rows along which the curves have most of their squares.
+
+    This is the randomised SVD of Halko, Martinsson and Tropp (2011), linear in the horizon.
+    """
+    axes = rng.normal(size=(curves.shape[1], min(most + 4, *curves.shape)))
+    for _ in range(2):
+        axes = np.linalg.qr(curves.T @ (curves @ axes))[0]
+    scores = curves @ axes
+    return np.ascontiguousarray((axes @ np.linalg.eigh(scores.T @ scores)[1]).T[::-1][:most])
+
+
+def _scaled(starts: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    low, high = limits / 2
+    return (np.clip(starts / 2, low, high) - low) / np.where(high > low, high - low, 1)
+
+
+def _linear_part(
+    starts: np.ndarray, limits: np.ndarray, linear: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the starts with the leading linear predictions appended, and all predictions."""
+    components = linear[0] + product(_scaled(starts, limits), linear[1:])
+    return np.ascontiguousarray(np.hstack([starts, components[:, :N_INDICES]])), components
+
+
+def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return coefficients and leave-one-out errors, with each target's best penalty."""
+    n = len(inputs)
+    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 1e-6)
+    left, singular, right = np.linalg.svd((inputs - mean) / deviation, full_matrices=False)
+    centred = targets - targets.mean(axis=0)
+    projected = left.T @ centred
+    slopes, errors = np.zeros_like(projected), centred * n / (n - 1)
+    for penalty in n * np.logspace(1, -5, 7):
+        kept = singular**2 / (singular**2 + penalty)
+        leverage = left**2 @ kept + 1 / n
+        trial = (centred - left @ (kept[:, None] * projected)) / (1 - leverage[:, None] + 1e-12)
+        better = (trial**2).sum(axis=0) < (errors**2).sum(axis=0)
+        errors[:, better] = trial[:, better]
+        slopes[:, better] = (singular / (singular**2 + penalty))[:, None] * projected[:, better]
+    slopes = right.T @ slopes / deviation[:, None]
+    return np.vstack([targets.mean(axis=0) - mean @ slopes, slopes]), errors

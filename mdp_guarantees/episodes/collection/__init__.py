@@ -1,0 +1,1 @@
+"""Playing episodes: policies, seeds and rollouts."""

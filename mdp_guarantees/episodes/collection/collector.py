@@ -1,0 +1,228 @@
+"""Collecting episodes: deciding what to run, sharing it out, and joining the results."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mdp_guarantees.envs.domain import Domain
+from mdp_guarantees.envs.scenario import (
+    EnvLike,
+    Scenario,
+    is_altered,
+    load_scenario,
+    own_domain,
+    time_limit,
+)
+from mdp_guarantees.envs.spaces import NeedsFeaturesError, SpaceDomain
+from mdp_guarantees.episodes.collection.policies import Policy, load_policy
+from mdp_guarantees.episodes.collection.randomness import borrowed_generators
+from mdp_guarantees.episodes.collection.rollout import Block, Rollouts
+from mdp_guarantees.episodes.features import Encoder, apply_features, check_finite
+from mdp_guarantees.episodes.record import Episodes, check_size, truncation
+from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.errors import check_count, warn
+from mdp_guarantees.files.references import as_function, name_of
+from mdp_guarantees.parallel import Scheduler, run_tasks, with_progress, worker_count
+
+MAX_EPISODES = 10_000_000
+_KEPT_BYTES = 2**30
+_BATCH = 1000
+
+
+def collect(
+    env: EnvLike,
+    n_episodes: int = 9000,
+    *,
+    policy: Any = None,
+    horizon: int | None = None,
+    features: Callable[[Any], Any] | str | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    deterministic: bool = True,
+    seed: int = 0,
+    n_jobs: int = 1,
+    scheduler: Scheduler = None,
+) -> Episodes:
+    """Run a fixed policy from random starts. The result does not depend on the workers.
+
+    Args:
+        env: A built-in scenario, a scenario file, a Gymnasium id, or a function that makes an env.
+        policy: A built-in name, `file.py:name`, a function of the observation, or an object
+            with Stable-Baselines3's `predict`. If it has `reset()`, that begins each episode. A
+            function with an `rng` parameter is handed a generator.
+        horizon: The most steps in an episode; by default the env's time limit.
+        features: A function from the first observation to a vector of start features.
+        env_options: Keyword arguments for the env.
+        wrappers: Functions of the env, names of Gymnasium's wrappers, or `file.py:name`.
+        deterministic: Passed to `predict`.
+        n_jobs: Worker processes; -1 is one for each core.
+        scheduler: The address of a Dask scheduler, or a client, whose workers do the work.
+    """
+    collector = Collector.prepare(
+        load_scenario(env, env_options, wrappers),
+        policy=policy,
+        horizon=horizon,
+        features=features,
+        deterministic=deterministic,
+        seed=seed,
+    )
+    return collector.collect(n_episodes, n_jobs=n_jobs, scheduler=scheduler)
+
+
+@dataclass(frozen=True)
+class Collector:
+    """A checked env, policy and horizon, ready to be run."""
+
+    scenario: Scenario
+    policy: Policy
+    horizon: int
+    batched: bool
+    source: Source
+
+    @classmethod
+    def prepare(
+        cls,
+        scenario: Scenario,
+        *,
+        policy: Any = None,
+        horizon: int | None = None,
+        features: Callable[[Any], Any] | str | None = None,
+        deterministic: bool = True,
+        seed: int = 0,
+    ) -> "Collector":
+        """Check everything that can be checked without playing an episode."""
+        horizon = scenario.horizon if horizon is None else check_count("horizon", horizon)
+        with borrowed_generators(), scenario.make(horizon) as env:
+            steps = horizon or time_limit(env) or 0
+            if not steps:
+                raise ValueError(
+                    f"{scenario.name} has no time limit, so it needs a horizon: the number of "
+                    "steps that the band should cover. Give horizon= or --horizon."
+                )
+            chosen = load_policy(
+                scenario.policy if policy is None else policy,
+                env,
+                deterministic=deterministic,
+                folder=scenario.folder if policy is None else None,
+            )
+            encoder = _encoder(env, features)
+            altered = is_altered(env)
+            batched = (
+                chosen.agent is None
+                and features is None
+                and not altered
+                and (time_limit(env) or steps) >= steps
+                and type(env.unwrapped).__module__.startswith("mdp_guarantees.")
+                and encoder.domain.can_simulate(chosen.name)
+            )
+            own = getattr(env.unwrapped, "domain", None)
+        options = json.loads(json.dumps(dict(scenario.options), default=name_of))
+        source = Source(
+            env=scenario.name,
+            encoder=encoder,
+            env_id=scenario.env_id,
+            options=options,
+            wrappers=tuple(map(str, scenario.wrappers)),
+            rebuildable=bool(scenario.env_id)
+            and not scenario.wrappers
+            and _is_plain(scenario.options),
+            altered=altered,
+            policy=chosen.name,
+            policy_fingerprint=chosen.fingerprint,
+            deterministic=chosen.deterministic,
+            seed=check_count("seed", seed, least=0),
+            note=own.note if isinstance(own, Domain) else "",
+        )
+        return cls(scenario, chosen, steps, batched, source)
+
+    def collect(
+        self,
+        n_episodes: int,
+        *,
+        n_jobs: int = 1,
+        scheduler: Scheduler = None,
+        stream: int = 0,
+        run: Callable[..., Iterable[Block]] = run_tasks,
+    ) -> Episodes:
+        """Play the first `n_episodes` of one of the seed's independent streams.
+
+        `run` stands in for `run_tasks`, for a caller that keeps blocks as they are played.
+        """
+        check_size(check_count("n_episodes", n_episodes, most=MAX_EPISODES), self.horizon)
+        domain = self.source.encoder.domain
+        step_bytes = len(domain.observation_names) * np.dtype(domain.dtype).itemsize
+        keeps_steps = n_episodes * self.horizon * step_bytes <= _KEPT_BYTES
+        if self.batched:
+            # Whole blocks, so that an episode does not depend on how many are asked for.
+            size = max(1, min(_BATCH, 2**24 // (self.horizon * step_bytes)))
+            total = math.ceil(n_episodes / size) * size
+        else:
+            size, total = min(100, max(4, math.ceil(n_episodes / 16))), n_episodes
+        sequence = np.random.SeedSequence(self.source.seed, spawn_key=(stream,))
+        ids = np.random.default_rng(sequence).integers(2**63, size=total, dtype=np.uint64)
+        tasks = [(first, ids[first : first + size]) for first in range(0, total, size)]
+        rollouts = Rollouts(
+            self.scenario, self.policy, self.source.encoder, self.horizon, self.batched, keeps_steps
+        )
+        workers = worker_count(n_jobs)
+        if self.batched and total * self.horizon < 2_000_000:
+            workers = 1  # Starting a worker takes longer than the whole job.
+        played = run(rollouts, tasks, n_jobs=workers, scheduler=scheduler)
+        blocks = with_progress(played, len(tasks), "Collecting")
+        episodes = self._join(blocks, ids[:n_episodes], keeps_steps)
+        check_finite("rewards", episodes.rewards)
+        check_finite("starts", episodes.starts, "feature", first=0)
+        if problem := truncation(episodes):
+            warn(problem)
+        return episodes
+
+    def _join(self, blocks: Iterable[Block], ids: np.ndarray, keeps_steps: bool) -> Episodes:
+        """Copy each block into place as it arrives, so that memory holds the episodes once."""
+        arrays: dict[str, Any] = {}
+        infos: dict[str, np.ndarray] = {}
+        done = 0
+        for block in blocks:
+            for report in block.replays:
+                warn(report)
+            parts = {"starts": block.starts, **vars(block.trajectories)}
+            if not keeps_steps:
+                parts |= {"observations": parts["observations"][:, :1], "actions": None}
+            rows = min(len(block.starts), len(ids) - done)
+            for target, new in ((infos, parts.pop("infos")), (arrays, parts)):
+                for name, values in new.items():
+                    if values is None:
+                        continue
+                    if name not in target:
+                        blank = np.nan if values.dtype.kind == "f" else 0
+                        target[name] = np.full((len(ids), *values.shape[1:]), blank, values.dtype)
+                    target[name][done : done + rows] = values[:rows]
+            done += rows
+        return Episodes(ids=ids, source=self.source, infos=infos, **arrays)
+
+
+def _encoder(env: gym.Env, features: Callable[[Any], Any] | str | None) -> Encoder:
+    function = None if features is None else as_function("features", features)
+    name = None if function is None else name_of(function)
+    try:
+        return Encoder(
+            own_domain(env) or SpaceDomain.of_space(env.observation_space), function, name
+        )
+    except NeedsFeaturesError:
+        if function is None:
+            raise
+    width = len(apply_features(function, name, env.reset(seed=0)[0]))
+    domain = SpaceDomain.of_columns([f"feature_{index}" for index in range(width)])
+    return Encoder(domain, function, name, records_features=True)
+
+
+def _is_plain(options: Mapping[str, Any]) -> bool:
+    try:
+        json.dumps(dict(options), allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True

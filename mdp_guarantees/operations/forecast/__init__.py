@@ -1,0 +1,1 @@
+"""Bands that are issued again as an episode goes."""

@@ -1,0 +1,1 @@
+"""Go or reject, before a run."""

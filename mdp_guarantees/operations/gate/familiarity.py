@@ -1,0 +1,111 @@
+"""The gate's check for a start unlike those that it was fitted on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.novelty.neighbors import NeighborScorer
+from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
+from mdp_guarantees.stats.binomial import upper_bound
+from mdp_guarantees.stats.levels import percent
+from mdp_guarantees.stats.ranks import samples_needed
+from mdp_guarantees.storage.archive import Arrays, Header, require
+
+DEFAULT_FALSE_ALARM_RATE = 0.001
+_MOST_REFERENCES = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Familiarity:
+    """Flags a start whose distance to known starts is above `threshold`.
+
+    Attributes:
+        false_alarm_rate: The bound on the share of ordinary starts that are flagged, or None if
+            the threshold aims at missed alarms instead.
+        promise: What is bounded, in plain words.
+    """
+
+    scorer: NeighborScorer
+    threshold: float
+    false_alarm_rate: float | None
+    promise: str
+
+    def flags(self, starts: np.ndarray) -> np.ndarray:
+        """Say which rows of features are unfamiliar."""
+        return self.scorer.score(starts) > self.threshold
+
+    def describe(self) -> dict[str, Any]:
+        """Return the stored form of all but the scorer."""
+        return {name: value for name, value in vars(self).items() if name != "scorer"}
+
+    @classmethod
+    def rebuild(cls, description: Header, arrays: Arrays, n_features: int) -> "Familiarity":
+        """Undo `describe` and the scorer's `to_arrays`."""
+        scorer, rate = NeighborScorer.from_arrays(arrays), description["false_alarm_rate"]
+        threshold = description["threshold"]
+        threshold = -math.inf if threshold == "-Infinity" else threshold
+        require(scorer.reference.shape[1] == n_features, "its known starts are misshapen")
+        require(threshold < math.inf, "its check for unfamiliar starts has no threshold")
+        require(rate is None or 0 < rate < 1, "its false-alarm rate is not a rate")
+        return cls(scorer, float(threshold), rate, str(description["promise"]))
+
+
+def bound_false_alarms(starts: np.ndarray, rate: float | None, confidence: float) -> Familiarity:
+    """Fit on starts in random order. With no rate: 0.1%, or the least that they allow."""
+    most_clean = len(starts) - math.ceil(len(starts) / 4)
+    if rate is None:
+        least = float(upper_bound(0, most_clean, confidence))
+        digits = 1 - math.floor(math.log10(least))
+        rounded_up = (math.floor(least * 10**digits) + 1) / 10**digits
+        rate = max(DEFAULT_FALSE_ALARM_RATE, rounded_up if rounded_up < 1 else (least + 1) / 2)
+    needed = samples_needed(rate, confidence)
+    if needed > most_clean:
+        raise TooFewError("", math.ceil(needed * 4 / 3))
+    scorer, clean = _split(starts, min(len(starts) // 2, len(starts) - needed))
+    found = false_alarm_threshold(clean, false_alarm_rate=rate, confidence=confidence)
+    promise = (
+        f"With {percent(confidence)} confidence, at most {percent(rate)} of ordinary starts are "
+        "flagged as unfamiliar."
+    )
+    return Familiarity(scorer, found.threshold, rate, promise)
+
+
+def bound_missed_alarms(
+    starts: np.ndarray,
+    mixture: np.ndarray,
+    alien_fraction: Any,
+    miss_rate: float,
+    confidence: float,
+) -> Familiarity:
+    """Fit on starts in random order, and on unlabelled ones of which some are of new kinds."""
+    scorer, clean = _split(starts, math.ceil(len(starts) / 4))
+    found = missed_alarm_threshold(
+        clean,
+        scorer.score(mixture),
+        alien_fraction=alien_fraction,
+        miss_rate=miss_rate,
+        confidence=confidence,
+    )
+    certified = f"Nothing is certified: {found.why_uncertified}"
+    if found.certified_recall:
+        certified = (
+            f"With {percent(confidence)} confidence it flags at least "
+            f"{percent(math.floor(1000 * found.certified_recall) / 1000)}, if "
+            f"alien_fraction={found.alien_fraction:g} is right."
+        )
+    promise = (
+        f"The check for unfamiliar starts aims to flag {percent(1 - miss_rate)} of the new kinds "
+        f"among the deployment starts. {certified} False alarms are not bounded; it flagged "
+        f"{found.false_alarm_rate:.1%} of {found.n_clean:,} ordinary starts."
+    )
+    return Familiarity(scorer, found.threshold, None, promise)
+
+
+def _split(starts: np.ndarray, n_references: int) -> tuple[NeighborScorer, np.ndarray]:
+    """Return a scorer that knows the first starts, and its scores for the others."""
+    n_references = min(n_references, _MOST_REFERENCES)
+    scorer = NeighborScorer(starts[:n_references])
+    return scorer, scorer.score(starts[n_references:])

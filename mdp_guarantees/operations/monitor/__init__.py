@@ -1,0 +1,1 @@
+"""Watching a run: alarms, early warnings and drift."""

@@ -1,0 +1,1 @@
+"""Pass, fail or inconclusive: `check` and `compare`."""

@@ -1,0 +1,1 @@
+"""The stored format: its keys, a version for each kind, and migrations."""

@@ -1,0 +1,1 @@
+"""Growing, freezing and reading trees, for bands, gates and warnings alike."""

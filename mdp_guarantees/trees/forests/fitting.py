@@ -1,0 +1,55 @@
+"""Fitting a forest: which steps need trees, and on which core they grow."""
+
+import warnings
+
+import numpy as np
+
+from mdp_guarantees.errors import check_choice
+from mdp_guarantees.trees.arrays import distinct_rows
+from mdp_guarantees.trees.flat import join_trees
+from mdp_guarantees.trees.forests.forest import (
+    KINDS,
+    MAX_PER_STEP_VALUES,
+    N_TREES,
+    Forest,
+    Kind,
+    served_columns,
+)
+from mdp_guarantees.trees.threads import in_threads
+
+
+def fit_forest(
+    starts: np.ndarray, behaviors: np.ndarray, *, kind: Kind, seed: int, n_jobs: int
+) -> Forest:
+    """Fit quantile regression forests (Meinshausen, 2006) of 100 trees with leaves of 20.
+
+    Args:
+        starts: Finite, shape (n_episodes, n_features).
+        behaviors: Finite, shape (n_episodes, horizon).
+        kind: "per-step" grows a forest for each step. "shared" grows one on all the
+            standardised steps.
+        seed: Fixes the result, whatever `n_jobs` is.
+        n_jobs: Threads to use; -1 is all cores.
+    """
+    check_choice("forest", kind, KINDS)
+    starts = np.array(starts, dtype=np.float64, order="C")
+    first, steps = distinct_rows(behaviors.T)
+    columns = np.ascontiguousarray(behaviors[:, first], dtype=np.float64)
+    if kind == "per-step" and columns.size > MAX_PER_STEP_VALUES:
+        raise ValueError(
+            f"{len(columns):,} training episodes of {len(first):,} distinct steps are past the "
+            f"limit of {MAX_PER_STEP_VALUES:,} values for per-step forests. "
+            "Use the shared forest or the tight method."
+        )
+    from mdp_guarantees.trees.forests.growing import Grower
+
+    grower = Grower(starts, seed)
+    served = served_columns(kind, columns)
+    inner_jobs = n_jobs if len(served) == 1 else 1
+    # scikit-learn swaps the global warning filters around each tree. In threads it can leave
+    # them swapped, or find them empty and warn about that.
+    with warnings.catch_warnings(record=True):
+        parts = in_threads(lambda part: grower.grow(columns[:, part], inner_jobs), served, n_jobs)
+    draws = grower.draws if served else np.ones((N_TREES, len(starts)), dtype=np.uint8)
+    trees = join_trees(parts)
+    return Forest(kind, trees, draws, starts, columns, steps.astype(np.int64), n_jobs=n_jobs)
