@@ -14,7 +14,17 @@ from mdp_guarantees.storage import archive
 
 MAX_HORIZON = 100_000
 MAX_STEPS = 100_000_000
-_ARRAYS = ("starts", "rewards", "lengths", "terminated", "observations", "ids", "actions")
+_ARRAYS = (
+    "starts",
+    "rewards",
+    "lengths",
+    "terminated",
+    "observations",
+    "ids",
+    "actions",
+    "success",
+    "names",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +38,7 @@ class Episode:
     observations: np.ndarray
     actions: np.ndarray | None
     infos: Mapping[str, np.ndarray]
+    success: bool | None
     _origin: "tuple[Episodes, int]" = field(repr=False)
 
     @property
@@ -55,6 +66,9 @@ class Episodes:
         source: Where the episodes came from.
         actions: (n, horizon, a), or None if they are not kept.
         infos: For each numeric key of `info`, (n, horizon); NaN where a step did not report it.
+        success: (n,) bool, whether each raised its success flag; None where that is unknown.
+        names: (n,) text, each episode's id in its log; None if they have none.
+        has_rewards: False for a log without rewards, where `rewards` reads as 0.
     """
 
     starts: np.ndarray
@@ -66,6 +80,9 @@ class Episodes:
     source: Source
     actions: np.ndarray | None = None
     infos: Mapping[str, np.ndarray] = field(default_factory=dict)
+    success: np.ndarray | None = None
+    names: np.ndarray | None = None
+    has_rewards: bool = True
 
     def __post_init__(self) -> None:
         for array in (*self._arrays().values(), *self.infos.values()):
@@ -99,6 +116,7 @@ class Episodes:
             observations=rows["observations"],
             actions=rows.get("actions"),
             infos=infos,
+            success=None if self.success is None else bool(rows["success"]),
             _origin=(self, int(index)),
         )
 
@@ -132,7 +150,11 @@ class Episodes:
 
     def save(self, path: PathLike) -> None:
         """Write an npz file that `read_episodes` reads back."""
-        header = {"source": self.source.describe(), "infos": list(self.infos)}
+        header = {
+            "source": self.source.describe(),
+            "infos": list(self.infos),
+            "has_rewards": self.has_rewards,
+        }
         infos = {f"infos/{index}": values for index, values in enumerate(self.infos.values())}
         archive.write_archive(path, "episodes", header, self._arrays() | infos)
 
@@ -183,6 +205,7 @@ def load_episodes(path: PathLike, features: Callable[[Any], Any] | str | None = 
     def build(header: archive.Header, arrays: archive.Arrays) -> Episodes:
         episodes = Episodes(
             source=Source.rebuild(header["source"], features),
+            has_rewards=header.get("has_rewards", True),
             infos={str(key): arrays[f"infos/{i}"] for i, key in enumerate(header["infos"])},
             **{name: arrays[name] for name in _ARRAYS if name in arrays},
         )
@@ -199,7 +222,10 @@ def _check_stored(episodes: Episodes) -> None:
     actions = np.empty((n, horizon, 0)) if episodes.actions is None else episodes.actions
     arrays = (*episodes._arrays().values(), *episodes.infos.values())
     archive.require(
-        all(array.dtype.kind != "U" and array.shape[:1] == (n,) for array in arrays)
+        all(
+            (array.dtype.kind != "U" or array is episodes.names) and array.shape[:1] == (n,)
+            for array in arrays
+        )
         and episodes.lengths.shape == episodes.terminated.shape == episodes.ids.shape == (n,)
         and episodes.observations.shape[1:] in ((1, width), (horizon + 1, width))
         and actions.shape[:-1] == (n, horizon)

@@ -1,7 +1,7 @@
 """Where episodes came from: the part of a model card that describes env and policy."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -28,6 +28,11 @@ class Source:
         policy_fingerprint: A hash of the policy's code and weights.
         deterministic: For an agent with `predict`, the flag that it was given.
         note: A sentence that every output must carry.
+        seeded: Each episode was reset with a seed of its own, which its id gives.
+        reset_options: What every reset was given, as for episodes that all play one start.
+        columns: The log's columns that the user named, by role; none for a role that it lacks.
+        time_step: The seconds between steps that a log was resampled to.
+        step_seconds: The usual seconds between the steps of a log that has a clock.
     """
 
     env: str
@@ -43,6 +48,11 @@ class Source:
     deterministic: bool | None = None
     seed: int | None = None
     note: str = ""
+    seeded: bool = False
+    reset_options: Mapping[str, object] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    time_step: float | None = None
+    step_seconds: float | None = None
 
     def describe(self) -> dict[str, Any]:
         """Return the stored form, which is plain JSON."""

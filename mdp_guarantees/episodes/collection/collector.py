@@ -132,6 +132,7 @@ class Collector:
             and not scenario.wrappers
             and _is_plain(scenario.options),
             altered=altered,
+            seeded=True,
             policy=chosen.name,
             policy_fingerprint=chosen.fingerprint,
             deterministic=chosen.deterministic,
