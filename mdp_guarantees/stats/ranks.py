@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,11 @@ from scipy.special import betainc
 
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.stats.levels import check_probability, exact
+
+#: How many samples a delta needs at a confidence. It must not grow with delta.
+Needed = Callable[[float, float | None], int]
+# Every delta of two significant digits, up to a half.
+_ROUND = [digits / 10**power for power in range(8, 1, -1) for digits in range(10, 100)][:-49]
 
 
 def conformal_rank(n: int, delta: float | Fraction, confidence: float | None = None) -> int:
@@ -35,6 +41,35 @@ def conformal_rank(n: int, delta: float | Fraction, confidence: float | None = N
 def samples_needed(delta: float | Fraction, confidence: float | None = None) -> int:
     """Return the smallest n for which `conformal_rank` is at most n."""
     return bisect_left(range(2**53), True, key=lambda n: conformal_rank(n, delta, confidence) <= n)
+
+
+def least_delta(n: int, confidence: float | None, needed: Needed = samples_needed) -> float | None:
+    """Return the smallest round delta that n samples support, or None if it is over a half."""
+    place = bisect_left(_ROUND, True, key=lambda delta: needed(delta, confidence) <= n)
+    return _ROUND[place] if place < len(_ROUND) else None
+
+
+def nearest_offer(
+    n: int,
+    confidence: float | None,
+    needed: Needed = samples_needed,
+    *,
+    name: str = "delta",
+    on_average: bool = True,
+) -> str:
+    """Word the strongest guarantees that n samples support, to end a refusal. It may be empty.
+
+    Args:
+        needed: For a caller whose n also holds training samples.
+        name: What the caller's users call delta, such as "risk".
+        on_average: Whether they may choose `confidence=None`.
+    """
+    offers = []
+    if confidence is not None and (delta := least_delta(n, confidence, needed)):
+        offers.append(f"{name}={delta:g} at {confidence=:g}")
+    if on_average and (delta := least_delta(n, None, needed)):
+        offers.append(f"{name}={delta:g} with confidence=None, which holds only on average")
+    return f" These {n:,} support {', or '.join(offers)}." if offers else ""
 
 
 def describe_level(delta: float | Fraction, confidence: float | None) -> str:
@@ -64,8 +99,8 @@ def conformal_threshold(
     if rank > len(scores):
         needed = samples_needed(delta, confidence)
         raise TooFewError(
-            f"{describe_level(delta, confidence)} needs at least {needed} {what}; "
-            f"got {len(scores)}. Collect more or raise delta.",
+            f"{describe_level(delta, confidence)} needs at least {needed} {what}; got "
+            f"{len(scores)}. Collect more or raise delta.{nearest_offer(len(scores), confidence)}",
             needed,
         )
     return np.partition(scores, rank - 1, axis=0)[rank - 1]

@@ -14,6 +14,8 @@ from mdp_guarantees.stats.ranks import (
     conformal_p_values,
     conformal_rank,
     conformal_threshold,
+    least_delta,
+    nearest_offer,
     samples_needed,
 )
 
@@ -48,6 +50,21 @@ def test_one_score_too_few_is_refused_with_the_number_needed(delta, confidence, 
     with pytest.raises(TooFewError, match=f"at least {needed} .* got {needed - 1}") as error:
         conformal_threshold(np.arange(needed - 1), delta, confidence)
     assert error.value.needed == needed == samples_needed(delta, confidence)
+
+
+def test_a_refusal_offers_what_the_scores_support():
+    # 1 - 0.05 ** (1 / 20) is 0.139, and 1 / 21 is 0.0476.
+    with pytest.raises(TooFewError, match=r"delta=0.14 at confidence=0.95, or delta=0.048 with"):
+        conformal_threshold(np.arange(20), 0.1, 0.95)
+    assert nearest_offer(4, 0.95, on_average=False) == nearest_offer(0, 0.95) == ""
+    assert least_delta(1, None) == 0.5
+    assert least_delta(49, 0.95, lambda *level: samples_needed(*level) + 20) == 0.099
+
+
+@given(st.integers(7, 10_000), st.sampled_from([None, 0.9, 0.99]))
+def test_the_offer_is_accepted_and_a_tenth_less_is_not(n, confidence):
+    delta = least_delta(n, confidence)
+    assert conformal_rank(n, delta, confidence) <= n < conformal_rank(n, 0.9 * delta, confidence)
 
 
 def test_a_nan_score_is_named():
