@@ -5,9 +5,9 @@ leaf as soon as one round of cuts leaves too few episodes on a side. That wastes
 and stops early when there are few. Here cuts are drawn among the episodes, and drawn again.
 """
 
-import numba
 import numpy as np
 
+from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.flat import LEAF, MAX_DEPTH, Trees, join_trees
 from mdp_guarantees.trees.threads import in_threads
 
@@ -55,7 +55,7 @@ def grow_trees(
     return join_trees(in_threads(grow, range(len(seen)), n_jobs))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _grow(
     by_feature: np.ndarray,
     targets: np.ndarray,
@@ -102,7 +102,7 @@ def _grow(
     return node + 1
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _best_cut(
     by_feature: np.ndarray,
     targets: np.ndarray,

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from mdp_guarantees.storage.archive import Arrays, require
 from mdp_guarantees.trees.arrays import stored
+from mdp_guarantees.trees.compiled import compiled
 
 LEAF = -1
 MAX_DEPTH = 1000
@@ -83,7 +83,7 @@ def trees_from_arrays(arrays: Arrays, n_features: int) -> Trees:
     return Trees(roots, feature, threshold, skip)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _walk(
     roots: np.ndarray,
     feature: np.ndarray,

@@ -5,9 +5,9 @@ All arithmetic on a start runs in a fixed order, so its result is the same in an
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
+from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.flat import LEAF, Trees
 from mdp_guarantees.trees.threads import in_threads
 
@@ -78,7 +78,7 @@ def leaf_quantiles(
     return table
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _average(table: np.ndarray, leaves: np.ndarray, result: np.ndarray) -> None:
     for i in range(len(result)):
         total, count = result[i], 0
@@ -92,7 +92,7 @@ def _average(table: np.ndarray, leaves: np.ndarray, result: np.ndarray) -> None:
             total[k] /= count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _product(rows: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
     for i in range(len(rows)):
         for j in range(len(matrix)):
@@ -100,7 +100,7 @@ def _product(rows: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
                 result[i, k] += rows[i, j] * matrix[j, k]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _quantiles(
     by_step: np.ndarray,
     order: np.ndarray,

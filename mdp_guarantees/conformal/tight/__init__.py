@@ -4,9 +4,19 @@ Nothing here gives a guarantee. That comes from one scalar, calibrated on other 
 which both reaches are multiplied; a better shape only makes the calibrated band narrower.
 """
 
+from mdp_guarantees.conformal.tight.effect import SimulatorEffect
 from mdp_guarantees.conformal.tight.fitting import fit_tight
 from mdp_guarantees.conformal.tight.shape import TightShape, tight_from_arrays
+from mdp_guarantees.conformal.tight.sizes import LEAST_TRAINING, calibration_size
 
 TRAINING_SHARE = 0.7
 
-__all__ = ["TRAINING_SHARE", "TightShape", "fit_tight", "tight_from_arrays"]
+__all__ = [
+    "LEAST_TRAINING",
+    "TRAINING_SHARE",
+    "SimulatorEffect",
+    "TightShape",
+    "calibration_size",
+    "fit_tight",
+    "tight_from_arrays",
+]

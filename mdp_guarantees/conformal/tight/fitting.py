@@ -37,6 +37,7 @@ def fit_tight(
     side: Side,
     seed: int,
     n_jobs: int,
+    simulated: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> tuple[TightShape, ...]:
     """Return one shape for each delta. Only the last, cheap step is done once for each.
 
@@ -48,6 +49,7 @@ def fit_tight(
         side: Which edges the bands have.
         seed: Fixes the result, whatever `n_jobs` is.
         n_jobs: Threads to use; -1 is all cores.
+        simulated: Starts and behaviours from a simulator, in the same form.
     """
     rng = np.random.default_rng(seed)
     starts = np.asarray(starts, dtype=np.float64)

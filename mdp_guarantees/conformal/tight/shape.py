@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from mdp_guarantees.conformal.envelope import Envelope, Side
+from mdp_guarantees.conformal.tight.effect import SimulatorEffect
 from mdp_guarantees.conformal.tight.trend import N_COMPONENTS, N_INDICES, Trend
 from mdp_guarantees.storage.archive import Arrays, nest, require, unnest
 from mdp_guarantees.trees.arrays import as_starts, distinct_rows, stored
@@ -38,6 +39,7 @@ class TightShape:
     trend: Trend
     index: LeafIndex
     table: np.ndarray
+    simulator: SimulatorEffect | None = None
 
     @property
     def n_features(self) -> int:

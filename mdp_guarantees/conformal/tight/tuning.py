@@ -9,10 +9,10 @@ its side and a curve of its own. The penalty holds the more detailed parts more 
 fades as the misses that there are to learn from grow in number.
 """
 
-import numba
 import numpy as np
 
 from mdp_guarantees.conformal.envelope import Side
+from mdp_guarantees.trees.compiled import compiled
 
 _KNOTS = 12
 _ITERATIONS = 100
@@ -121,7 +121,7 @@ class _Loss:
         return say
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _weigh(terms: np.ndarray, weights: np.ndarray, reach: np.ndarray) -> None:
     for i in range(len(terms)):
         for step in range(terms.shape[2]):
@@ -131,7 +131,7 @@ def _weigh(terms: np.ndarray, weights: np.ndarray, reach: np.ndarray) -> None:
                 reach[i, step] += weights[k, step] * terms[i, k, step]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _blame(
     terms: np.ndarray,
     reach: np.ndarray,

@@ -35,12 +35,7 @@ def fit_forest(
     starts = np.array(starts, dtype=np.float64, order="C")
     first, steps = distinct_rows(behaviors.T)
     columns = np.ascontiguousarray(behaviors[:, first], dtype=np.float64)
-    if kind == "per-step" and columns.size > MAX_PER_STEP_VALUES:
-        raise ValueError(
-            f"{len(columns):,} training episodes of {len(first):,} distinct steps are past the "
-            f"limit of {MAX_PER_STEP_VALUES:,} values for per-step forests. "
-            "Use the shared forest or the tight method."
-        )
+    check_forest_size(kind, *columns.shape)
     from mdp_guarantees.trees.forests.growing import Grower
 
     grower = Grower(starts, seed)
@@ -53,3 +48,16 @@ def fit_forest(
     draws = grower.draws if served else np.ones((N_TREES, len(starts)), dtype=np.uint8)
     trees = join_trees(parts)
     return Forest(kind, trees, draws, starts, columns, steps.astype(np.int64), n_jobs=n_jobs)
+
+
+def check_forest_size(kind: Kind, n_episodes: int, n_steps: int) -> None:
+    """Refuse training episodes too many or too long for this kind of forest.
+
+    Steps that repeat another count once in a fit, so the horizon is the most that `n_steps` is.
+    """
+    if kind == "per-step" and n_episodes * n_steps > MAX_PER_STEP_VALUES:
+        raise ValueError(
+            f"{n_episodes:,} training episodes of {n_steps:,} distinct steps are past the "
+            f"limit of {MAX_PER_STEP_VALUES:,} values for per-step forests. "
+            "Use the shared forest or the tight method."
+        )

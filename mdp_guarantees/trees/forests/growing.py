@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import sklearn
 from quantile_forest import RandomForestQuantileRegressor
 
+from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.flat import LEAF, MAX_DEPTH, Trees
 from mdp_guarantees.trees.forests.forest import N_TREES
 
@@ -95,7 +95,7 @@ def standardised(columns: np.ndarray) -> np.ndarray:
     return targets
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _find_gaps(
     roots: np.ndarray,
     feature: np.ndarray,

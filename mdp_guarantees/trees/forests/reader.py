@@ -5,11 +5,11 @@ quantiles interpolate linearly, as in quantile-forest with `max_samples_leaf=Non
 outcomes in a leaf are kept once with a count, so ties make reading cheaper, not dearer.
 """
 
-import numba
 import numpy as np
 
 from mdp_guarantees.storage.archive import require
 from mdp_guarantees.trees.arrays import distinct_rows
+from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.flat import LEAF, Trees
 
 _MAX_COUNT = 255
@@ -54,7 +54,7 @@ class Reader:
         return result
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _fill_leaves(
     leaves: np.ndarray,
     draws: np.ndarray,
@@ -91,7 +91,7 @@ def _fill_leaves(
         offsets[node + 1] = kept
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _read(
     leaves: np.ndarray,
     offsets: np.ndarray,
@@ -137,7 +137,7 @@ def _read(
             weight[met[k]] = 0
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _rank_at(position: int, by_rank: np.ndarray, by_block: np.ndarray, shift: int) -> int:
     """Return the rank of the draw at this position, from 0, of the sorted sample."""
     block = 0
