@@ -3,25 +3,29 @@
 Column j is the value after j + 1 steps.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mdp_guarantees.conformal.cut import Cut
+from mdp_guarantees.conformal.rounding import coarseness
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.record import Episode, Episodes, truncation
-from mdp_guarantees.episodes.source import check_same_function
+from mdp_guarantees.episodes.source import Source, check_same_function
 from mdp_guarantees.errors import suggestion
 from mdp_guarantees.files.references import as_function, missing_function, name_of
 
-BehaviorLike = str | Callable[[Episode], Any]
+BehaviorLike = str | Callable[[Episode], ArrayLike]
 
 _OF_REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cumulative_reward": lambda rewards: rewards.cumsum(axis=1),
     "reward": lambda rewards: rewards,
     "future_reward": lambda rewards: rewards[:, ::-1].cumsum(axis=1)[:, ::-1],
 }
+_EVERY_COMPONENT = ("obs", "obs:*", "observation", "observations")
 
 
 @dataclass(frozen=True)
@@ -32,64 +36,86 @@ class Behavior:
         name: `cumulative_reward`, `reward`, `future_reward`, `obs:NAME`, `info:KEY`, or the
             function's name, which is all that files keep of it.
         custom: Whether it is a user's function.
+        column: The name of the observation's component, once a source has given it.
     """
 
     name: str
     custom: bool = False
-    function: Callable[[Episode], Any] | None = None
+    function: Callable[[Episode], ArrayLike] | None = None
+    column: str = field(default="", compare=False)
 
     @classmethod
     def parse(cls, behavior: "BehaviorLike | Behavior") -> "Behavior":
         """Resolve a built-in name, `file.py:name` or a function."""
         if isinstance(behavior, Behavior):
             return behavior
+        if is_joint(behavior):
+            raise ValueError(
+                f"behavior={behavior!r:.80} names several behaviors, and only a band can follow "
+                "more than one. Give one here."
+            )
         if isinstance(behavior, str):
             name = behavior.strip().lower().replace("-", "_").replace(" ", "_")
             if name in _OF_REWARDS:
                 return cls(name)
-            if behavior.startswith(("obs:", "info:")):
-                return cls(behavior)
-            if ":" not in behavior:
+            kind, colon, key = behavior.partition(":")
+            if colon and kind.strip().lower() in ("obs", "info"):
+                return cls(f"{kind.strip().lower()}:{key}")
+            if not colon:
                 raise ValueError(
                     f"There is no behavior {behavior!r}.{suggestion(name, _OF_REWARDS)} Give "
-                    f"{', '.join(_OF_REWARDS)}, obs:INDEX, info:KEY or file.py:name."
+                    f"{', '.join(_OF_REWARDS)}, obs:NAME, obs:INDEX, info:KEY or file.py:name."
                 )
         function = as_function("behavior", behavior)
         return cls(name_of(function), True, function)
 
-    def describe(self) -> dict[str, Any]:
-        """Return the stored form."""
+    def describe(self) -> dict[str, object]:
         return {"name": self.name, "custom": self.custom}
 
     @classmethod
-    def rebuild(cls, description: dict[str, Any], given: BehaviorLike | None = None) -> "Behavior":
-        """Undo `describe`, with the user's function given again if there was one."""
-        stored = cls(str(description["name"]), bool(description["custom"]))
-        if given is None or (given == stored.name and not stored.custom):
-            return stored
+    def rebuild(cls, d, given=None):
+        b = cls(str(d["name"]), bool(d["custom"]))
+        return b if given is None else b.given_again(given)
+
+    def given_again(self, given: BehaviorLike) -> "Behavior":
+        """Return a stored behaviour with the user's function that it names."""
+        if given == self.name and not self.custom:
+            return self
         function = as_function("behavior", given)
-        check_same_function("behavior", stored.name if stored.custom else None, function)
-        return cls(stored.name, True, function)
+        check_same_function("behavior", self.name if self.custom else None, function)
+        return replace(self, function=function)
+
+    def named_by(self, source: Source) -> "Behavior":
+        """Let `obs:2` be called by its column's name."""
+        if not self._reads("obs:"):
+            return self
+        names = source.encoder.domain.observation_names
+        return replace(self, column=names[observation_column(names, self.name)])
 
     @property
     def title(self) -> str:
-        """The name as an axis or a sentence would have it."""
-        return self.name.rpartition(":")[2].replace("_", " ").replace("<lambda>", "behaviour")
+        """The name as an axis or a sentence would have it. A column keeps its own spelling."""
+        kind, _, key = self.name.rpartition(":")
+        if not self._reads("obs:", "info:"):
+            return key.replace("_", " ").replace("<lambda>", "behaviour")
+        key = self.column or self.name.partition(":")[2]
+        return f"{kind} {key}" if key.isdecimal() else re.sub(r"^obs_(?=\d+$)", "obs ", key)
 
-    def __call__(self, episodes: Episodes) -> np.ndarray:
-        """Return finite values of shape (n_episodes, horizon)."""
-        if problem := truncation(episodes):
+    def __call__(self, episodes: Episodes, cut: Cut | None = None) -> np.ndarray:
+        """Return values of shape (n_episodes, horizon): finite, or with `cut`, NaN if unseen."""
+        if cut is None and (problem := truncation(episodes)):
             raise ValueError(problem)
         if self.custom:
             values = np.array([self.of_episode(episode) for episode in episodes])
-        elif self.name in _OF_REWARDS:
-            values = _OF_REWARDS[self.name](episodes.rewards)
-        elif self.name.startswith("obs:"):
-            values = _component(episodes, self.name)
         else:
-            values = _info(episodes, self.name.removeprefix("info:"))
-        check_finite(f"The behavior {self.name}", values)
-        return np.ascontiguousarray(values, dtype=float)
+            values = self._numbers(episodes)
+            values = _OF_REWARDS[self.name](values) if self.name in _OF_REWARDS else values
+        unseen = self._unseen(episodes, values, cut)
+        if not unseen.any():
+            check_finite(f"The behavior {self.name}", values)
+            return np.ascontiguousarray(values, dtype=float)
+        check_finite(f"The behavior {self.name}", np.where(unseen, 0, values))
+        return np.where(unseen, np.nan, values).astype(float)
 
     def of_episode(self, episode: Episode) -> np.ndarray:
         """Call the user's function, and check the shape of what it gives."""
@@ -98,7 +124,7 @@ class Behavior:
         horizon = len(episode.rewards)
         try:
             values = np.asarray(self.function(episode), dtype=float)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise ValueError(
                 f"The behavior {self.name} must turn one episode into a number for each step, but "
                 f"gave {type(error).__name__}: {error}"
@@ -110,42 +136,118 @@ class Behavior:
             )
         return values
 
+    def coarseness(self, episodes: Episodes) -> float:
+        """Return the relative rounding that shows in the numbers that it is computed from."""
+        if self.custom:
+            return max(map(coarseness, (episodes.rewards, episodes.observations[:200])))
+        return coarseness(self._numbers(episodes))
+
+    def lacks_last_value(self, episodes: Episodes) -> np.ndarray:
+        """Mark the logged episodes, (n,), that hold no observation after their last step."""
+        if not (self._reads("obs:") and episodes.source.logged):
+            return np.zeros(len(episodes), dtype=bool)
+        return np.isnan(self._numbers(episodes)[:, -1])
+
+    def _reads(self, *prefixes: str) -> bool:
+        return not self.custom and self.name.startswith(prefixes)
+
+    def _numbers(self, episodes: Episodes) -> np.ndarray:
+        if self._reads("info:"):
+            return episodes.infos[info_key(episodes.infos, self.name)]
+        names = episodes.source.encoder.domain.observation_names
+        if self._reads("obs:"):
+            column = observation_column(names, self.name)
+            if episodes.observations.shape[1] == 1:
+                raise ValueError(
+                    f"The behavior {self.name} needs every step's observation, but these episodes "
+                    "were too large to keep them (over 1 GiB). Use fewer, or put the value in info."
+                )
+            return episodes.observations[:, 1:, column]
+        if not episodes.has_rewards:
+            others = [f"obs:{name}" for name in names[:4]] + [f"info:{k}" for k in episodes.infos]
+            flag = (
+                "" if episodes.success is None else " With no limits, a goal is its success flag."
+            )
+            raise ValueError(
+                f"{episodes.source.env} has no rewards, so it has no {self.title}. Give behavior= "
+                f"(--behavior) one of {', '.join(others[:8])}, or obs for a band on every "
+                f"component of the observation.{flag}"
+            )
+        return episodes.rewards
+
+    def _unseen(self, episodes: Episodes, values: np.ndarray, cut: Cut | None) -> np.ndarray:
+        short = self.lacks_last_value(episodes)
+        stopped = episodes.lengths < np.where(episodes.terminated, 0, episodes.horizon)
+        if cut is None and short.any():
+            raise ValueError(
+                f"The behavior {self.name} needs the observation after each step, and this log has "
+                f"none after an episode's last. Use a horizon below {episodes.lengths[short].min()}"
+                ', or cut="while-running" (--cut while-running) for the steps that it has.'
+            )
+        known = np.where(stopped | short, episodes.lengths - short, episodes.horizon)
+        if self.name == "future_reward" and not self.custom:
+            if cut == "while-running" and stopped.any():
+                raise ValueError(
+                    "A cut episode's future_reward is unknown at every step, so "
+                    'cut="while-running" cannot follow it. Use cumulative_reward, or cut="miss".'
+                )
+            known[stopped] = 0
+        return np.arange(values.shape[1]) >= known[:, None]
+
+
+def is_joint(behavior: object) -> bool:
+    """Say whether `behavior=` is a list, or stands for every component of the observation."""
+    if isinstance(behavior, str):
+        return behavior.strip().lower() in _EVERY_COMPONENT
+    return isinstance(behavior, Sequence)
+
+
+def parse_behaviors(
+    behavior: "BehaviorLike | Behavior | Sequence[BehaviorLike | Behavior]", source: Source
+) -> tuple[Behavior, ...]:
+    """Resolve one behaviour or a list, in which "obs" is every component of the observation."""
+    found: list[Behavior] = []
+    several = isinstance(behavior, Sequence) and not isinstance(behavior, str)
+    for item in behavior if isinstance(behavior, Sequence) and several else [behavior]:
+        if isinstance(item, str) and is_joint(item):
+            found += [Behavior(f"obs:{name}") for name in source.encoder.domain.observation_names]
+        else:
+            found.append(Behavior.parse(item))
+    if not found:
+        raise ValueError("behavior=[] names nothing to follow. List at least one.")
+    return tuple(item.named_by(source) for item in found)
+
 
 def observation_column(names: list[str], behavior: str) -> int:
     """Return the column that `obs:INDEX` or `obs:NAME` means among recorded values."""
     key = behavior.removeprefix("obs:")
-    for name in (key, f"obs_{key}", key.casefold()):
+    for name in (key, f"obs_{key}"):
         if name in names:
             return names.index(name)
     if key.isdecimal() and int(key) < len(names):
         return int(key)
+    if name := _spelt_otherwise(key, names) or _spelt_otherwise(f"obs_{key}", names):
+        return names.index(name)
     raise ValueError(
         f"The observation has no component {key!r}.{suggestion(key, names)} Give an index below "
         f"{len(names)} or one of: {', '.join(names[:20])}."
     )
 
 
-def _component(episodes: Episodes, behavior: str) -> np.ndarray:
-    column = observation_column(episodes.source.encoder.domain.observation_names, behavior)
-    if episodes.observations.shape[1] == 1:
-        raise ValueError(
-            f"The behavior {behavior} needs every step's observation, but these episodes were "
-            "too large to keep them (over 1 GiB). Use fewer, or report the value in info."
-        )
-    values = episodes.observations[:, 1:, column]
-    if episodes.source.logged and np.isnan(values[:, -1]).any():
-        shortest = episodes.lengths[np.isnan(values[:, -1])].min()
-        raise ValueError(
-            f"The behavior {behavior} needs the observation after each step, and this log has "
-            f"none after an episode's last. Use a horizon below {shortest}, or a reward behavior."
-        )
-    return values
+def info_key(keys: Iterable[str], behavior: str) -> str:
+    """Return the one of `keys` that `info:KEY` means."""
+    key, keys = behavior.removeprefix("info:"), list(keys)
+    if found := key if key in keys else _spelt_otherwise(key, keys):
+        return found
+    raise ValueError(
+        f"These episodes have no number under info[{key!r}].{suggestion(key, keys)} "
+        f"They have: {', '.join(keys) or 'none'}."
+    )
 
 
-def _info(episodes: Episodes, key: str) -> np.ndarray:
-    if key not in episodes.infos:
-        raise ValueError(
-            f"These episodes have no number under info[{key!r}].{suggestion(key, episodes.infos)} "
-            f"They have: {', '.join(episodes.infos) or 'none'}."
-        )
-    return episodes.infos[key]
+def _spelt_otherwise(key: str, names: list[str]) -> str:
+    """Return the one name that differs from `key` only in case or punctuation, if there is one."""
+    from mdp_guarantees.files.columns import name_key
+
+    alike = [name for name in names if name_key(name) == name_key(key)]
+    return alike[0] if len(alike) == 1 else ""

@@ -195,7 +195,9 @@ def truncation(episodes: Episodes) -> str:
         f"{len(cut):,} of {len(episodes):,} episodes were truncated before the horizon of "
         f"{episodes.horizon}, so their future is unknown: padding them would be wrong, and "
         f"dropping them would bias the rest. A horizon of {cut.min()} or less works "
-        f"(--horizon {cut.min()}, or episodes.shorten({cut.min()}))."
+        f"(--horizon {cut.min()}, or episodes.shorten({cut.min()})). Or say how cut episodes count: "
+        'cut="while-running" (--cut while-running) judges the steps that were played, and '
+        'cut="miss" counts each as a miss.'
     )
 
 

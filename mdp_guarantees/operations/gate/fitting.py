@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike
+from mdp_guarantees.episodes.behavior import BehaviorLike
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.goal import Goal, When
 from mdp_guarantees.episodes.record import Episodes, as_episodes
@@ -75,13 +75,13 @@ def fit_gate(
         alien_fraction=alien_fraction,
         miss_rate=miss_rate,
     )
-    goal = Goal(at_least=at_least, at_most=at_most, when=when)
+    goal = Goal.parse(at_least=at_least, at_most=at_most, when=when, behavior=behavior)
     risk, confidence = float(risk), float(confidence)
     warn_if_inverted("risk", risk, confidence)
-    episodes, chosen = as_episodes(episodes), Behavior.parse(behavior)
+    episodes, chosen = as_episodes(episodes), goal.behavior
     n_train = _training_size(len(episodes), risk, confidence)
-    starts, behaviors = check_rows("starts", episodes.starts), chosen(episodes)
-    reached = goal.reached(behaviors)
+    starts, judged = check_rows("starts", episodes.starts), goal.judge(episodes)
+    reached = judged.success
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     train, held_out = np.split(rng.permutation(len(episodes)), [n_train])
     card = Card(
@@ -112,7 +112,7 @@ def fit_gate(
     estimator, honest_chances = fit_chance(
         starts[train],
         reached[train],
-        goal.margins(behaviors[train]),
+        judged.margins[train],
         rng=rng,
         n_jobs=worker_count(n_jobs),
     )

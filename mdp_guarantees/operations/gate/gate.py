@@ -98,7 +98,7 @@ class Gate:
     @property
     def goal(self) -> str:
         """What counts as success, in plain words."""
-        return self._goal.words(self._behavior.title, self.horizon)
+        return self._goal.words(self.horizon)
 
     @property
     def false_alarm_rate(self) -> float | None:
@@ -128,7 +128,7 @@ class Gate:
         """The gate's card as plain data: settings, env, policy, counts, date, versions and seed."""
         return {
             **self._settings(),
-            **vars(self._goal),
+            **self._limits(),
             "behavior": self._behavior.name,
             "false_alarm_rate": self.false_alarm_rate,
             **self._card.describe(),
@@ -160,8 +160,8 @@ class Gate:
         """Measure the gate on episodes that its fit did not see; any that it saw are refused."""
         episodes = as_episodes(episodes)
         self._card.check_held_out(episodes)
-        behaviors = self._behavior(self._card.aligned(episodes.shorten(self.horizon)))
-        failed, accepted = ~self._goal.reached(behaviors), self.accepts(episodes)
+        judged = self._goal.judge(self._card.aligned(episodes.shorten(self.horizon)))
+        failed, accepted = ~judged.success, self.accepts(episodes)
         failures, n = int(failed[accepted].sum()), int(accepted.sum())
         return GateRecord(
             accept_rate=n / len(episodes),
@@ -176,7 +176,7 @@ class Gate:
         """Write an npz file that holds no pickle; `load` reads it back."""
         header = {
             **self._settings(),
-            "goal": vars(self._goal),
+            "goal": self._limits(),
             "behavior": self._behavior.describe(),
             "familiarity": self._familiarity.describe(),
             "card": self._card.describe(),
@@ -187,6 +187,10 @@ class Gate:
             **nest("familiarity", self._familiarity.scorer.to_arrays()),
         }
         write_archive(path, "gate", header, arrays)
+
+    def _limits(self) -> dict[str, object]:
+        goal = self._goal
+        return {"at_least": goal.at_least, "at_most": goal.at_most, "when": goal.when}
 
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -216,7 +220,7 @@ def unpack_gate(
 ) -> Gate:
     """Undo `Gate.save`, with the user's own functions given again."""
     try:
-        goal = Goal(**header["goal"])
+        goal = Goal(**header["goal"], behavior=Behavior.rebuild(header["behavior"], behavior))
         levels = {name: check_probability(name, header[name]) for name in ("risk", "confidence")}
         threshold = float(header["threshold"])
     except ValueError as error:
@@ -232,7 +236,7 @@ def unpack_gate(
         accept_rate=float(header["accept_rate"]),
         horizon=header["horizon"],
         _goal=goal,
-        _behavior=Behavior.rebuild(header["behavior"], behavior),
+        _behavior=goal.behavior,
         _chance=ChanceModel.from_arrays(unnest("chance", arrays), card.n_features),
         _familiarity=Familiarity.rebuild(
             header["familiarity"], unnest("familiarity", arrays), card.n_features
