@@ -1,7 +1,6 @@
 """The built-in scenarios, and their Gymnasium ids."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium as gym
 
@@ -11,7 +10,7 @@ class _BuiltIn:
     id: str
     entry_point: str
     horizon: int
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, object] = field(default_factory=dict)
 
 
 _TAMARISK = "mdp_guarantees.envs.tamarisk.env:TamariskEnv"
@@ -24,13 +23,18 @@ BUILT_IN = {
     ),
     "starcraft": _BuiltIn("mdp_guarantees/StarCraft-v0", _BATTLE, 60, {"engine": "game"}),
     "starcraft-sim": _BuiltIn(
-        "mdp_guarantees/StarCraftSim-v0", _BATTLE, 60, {"engine": "simulator"}
+        "mdp_guarantees/StarCraftSim-v1", _BATTLE, 60, {"engine": "simulator", "version": 1}
     ),
 }
+#: Every built-in env. One that has lost its short name stays, for the files that were made on it.
+REGISTERED = (
+    *BUILT_IN.values(),
+    _BuiltIn("mdp_guarantees/StarCraftSim-v0", _BATTLE, 60, {"engine": "simulator"}),
+)
 
 
 def register_envs() -> None:
     """Register every built-in env with Gymnasium."""
-    for env in BUILT_IN.values():
+    for env in REGISTERED:
         if env.id not in gym.registry:
             gym.register(env.id, env.entry_point, max_episode_steps=env.horizon, kwargs=env.options)

@@ -12,7 +12,6 @@ import numpy as np
 from mdp_guarantees.envs.starcraft.arena import SIZE
 from mdp_guarantees.envs.starcraft.units import (
     ATTACK,
-    ATTACK_MOVE,
     BUSY,
     COOLDOWN,
     HEALTH,
@@ -58,7 +57,7 @@ def figures_of(unit: UnitType, enemy: UnitType) -> list[float]:
         unit.hits,
         unit.period,
         unit.reach(enemy),
-        max(unit.range, 5) + 0.5 + unit.radius + enemy.radius,
+        max(unit.range, 5) + unit.lookout + unit.radius + enemy.radius,
         unit.speed,
         unit.radius,
         unit.healing,
@@ -95,10 +94,15 @@ def fight(
     states: np.ndarray,
     orders: np.ndarray,
     running: np.ndarray,
+    red_order: int,
     first_loop: int,
     loops: int,
 ) -> None:
-    """Give Blue's orders and play `loops` loops of each running battle, in place."""
+    """Give Blue's orders and play `loops` loops of each running battle, in place.
+
+    `red_order` is what idle Red units are told to do to the nearest Blue one: ATTACK that unit,
+    or ATTACK_MOVE to its place.
+    """
     slots, blue_slots = tables.shape[1], orders.shape[1]
     living, queue = np.empty(slots, np.int64), np.empty(slots, np.int64)
     near = np.empty(slots, np.int64)
@@ -111,11 +115,10 @@ def fight(
                 kind, x, y = orders[b, i, KIND], orders[b, i, POINT_X], orders[b, i, POINT_Y]
                 _command(units, i, int(kind), x, y, int(orders[b, i, TARGET]))
         for loop in range(first_loop, first_loop + loops):
-            _play_loop(units, blue_slots, figures, state, loop, living, queue, near)
+            script = red_order if loop % _RED_ORDERS_EVERY == 0 else NO_ORDER
+            _play_loop(units, blue_slots, figures, state, script, living, queue, near)
         for i in range(slots):
-            if units[i, _ORDER] == ATTACK and units[int(units[i, _FOE]), HEALTH] <= 0:
-                units[i, _ORDER] = NO_ORDER
-            units[i, BUSY] = units[i, _ORDER] != NO_ORDER
+            units[i, BUSY] = _is_busy(units, i)
 
 
 @_helper
@@ -124,7 +127,7 @@ def _play_loop(
     blue_slots: int,
     figures: np.ndarray,
     state: np.ndarray,
-    loop: int,
+    script: int,
     living: np.ndarray,
     queue: np.ndarray,
     near: np.ndarray,
@@ -137,12 +140,12 @@ def _play_loop(
             living[count] = queue[spot] = i
             count += 1
             blue += i < blue_slots
-    if loop % _RED_ORDERS_EVERY == 0:  # What the map's script does in the real game.
+    if script != NO_ORDER:  # What the map's script does in the real game.
         for i in living[blue:count]:
-            if units[i, _ORDER] == NO_ORDER:
+            if not _is_busy(units, i):
                 j = _nearest(units, i, living[:blue], np.inf)
                 if j >= 0:
-                    _command(units, i, ATTACK_MOVE, units[j, X], units[j, Y], -1)
+                    _command(units, i, script, units[j, X], units[j, Y], j)
 
     for i in queue[:count]:
         if units[i, HEALTH] <= 0:
@@ -168,6 +171,14 @@ def _play_loop(
             if _squared(units, i, x, y) < (_NEAR_ENOUGH if blocked else 0.01) ** 2:
                 units[i, _ORDER] = NO_ORDER
         units[i, COOLDOWN] = max(units[i, COOLDOWN], 0)
+
+
+@_helper
+def _is_busy(units: np.ndarray, i: int) -> bool:
+    """Say whether a unit has an order. One to attack ends with its target's life."""
+    if units[i, _ORDER] == ATTACK:
+        return units[int(units[i, _FOE]), HEALTH] > 0
+    return units[i, _ORDER] != NO_ORDER
 
 
 @_helper

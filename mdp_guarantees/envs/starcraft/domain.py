@@ -31,7 +31,10 @@ class BattleDomain(Domain):
         self.battle = settings
 
     def settings(self) -> dict[str, Any]:
-        return asdict(self.battle)
+        settings = asdict(self.battle)
+        if not self.battle.version:  # As in files from before there were versions.
+            del settings["version"]
+        return settings
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "BattleDomain":
@@ -121,10 +124,19 @@ class BattleDomain(Domain):
         return "This rests on battles in the built-in simulator, not in StarCraft II itself."
 
     def mismatch(self, other: Domain) -> str:
-        if not isinstance(other, BattleDomain) or other.battle.engine == self.battle.engine:
+        if not isinstance(other, BattleDomain):
             return ""
-        wanted = "starcraft" if other.battle.engine == "game" else "starcraft-sim"
-        return f"The simulator only approximates the real game: fit again with --env {wanted}."
+        fitted, used = self.battle, other.battle
+        if fitted.engine != used.engine:
+            wanted = "starcraft" if used.engine == "game" else "starcraft-sim"
+            return f"The simulator only approximates the real game: fit again with --env {wanted}."
+        if fitted.version == used.version:
+            return ""
+        return (
+            f"It was made on StarCraftSim-v{fitted.version}, and Red fights differently in "
+            f"StarCraftSim-v{used.version}. The name starcraft-sim means v1, and in older files "
+            f"v0. Use the env mdp_guarantees/StarCraftSim-v{fitted.version}, or fit again."
+        )
 
     @property
     def policy_names(self) -> tuple[str, ...]:

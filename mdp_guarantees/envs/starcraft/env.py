@@ -51,7 +51,8 @@ class BattleEnv(gym.Env):
     `engine` ("game" or "simulator"), `render_mode`, and the options in envs/starcraft.toml.
 
     ## Version history
-    v0: the first.
+    StarCraftSim-v1: as on the game's map, Red attacks the nearest Blue unit, and units have the
+    base data. StarCraftSim-v0: Red attack-moves to that unit's place, with multiplayer data.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 3}  # noqa: RUF012

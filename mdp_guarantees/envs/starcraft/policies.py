@@ -12,7 +12,7 @@ from mdp_guarantees.envs.starcraft.units import BUSY, HEALTH, X, Y
 
 @numba.njit(cache=True, nogil=True)
 def attack_move(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
-    """Send each unit that has no order towards the nearest enemy, as Red does."""
+    """Send each unit that has no order towards where the nearest enemy is."""
     actions = np.zeros(blue.shape[:2], np.int64)
     for b in range(len(blue)):
         for i in range(blue.shape[1]):

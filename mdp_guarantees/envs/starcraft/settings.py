@@ -1,17 +1,20 @@
 """The battle's armies, timing and rewards."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from mdp_guarantees.envs.starcraft.arena import MAX_ARMY
-from mdp_guarantees.envs.starcraft.units import UNIT_TYPES, UnitType
+from mdp_guarantees.envs.starcraft.units import BASE_UNIT_TYPES, UNIT_TYPES, UnitType
 from mdp_guarantees.errors import check_choice, check_count
 from mdp_guarantees.files.settings import check_number
 
 
 @dataclass(frozen=True)
 class BattleSettings:
-    """envs/starcraft.toml explains each setting. Sizes are the least and the most, inclusive."""
+    """envs/starcraft.toml explains each setting. Sizes are the least and the most, inclusive.
+
+    `version` is that of the simulator's dynamics, and comes with the Gymnasium id. The game has
+    only its own dynamics, so there it is always 0.
+    """
 
     engine: str = "simulator"
     blue: tuple[int, int] = (5, 20)
@@ -24,13 +27,16 @@ class BattleSettings:
     kill_reward: float = 1.0
     loss_penalty: float = 1.0
     win_reward: float = 5.0
+    version: int = 0
 
     def __post_init__(self) -> None:
         check_choice("engine", self.engine, ("game", "simulator"))
         check_choice("blue_unit", self.blue_unit, UNIT_TYPES)
         check_choice("red_unit", self.red_unit, UNIT_TYPES)
         # Equal settings must be stored alike, or a model would take them for another env's.
-        plain: dict[str, Any] = {
+        version = check_count("version", self.version, least=0, most=1)
+        plain: dict[str, object] = {
+            "version": version if self.engine == "simulator" else 0,
             "blue": _sizes("blue", self.blue, least=1),
             "red": _sizes("red", self.red, least=1),
             "reinforcements": _sizes("reinforcements", self.reinforcements, least=0),
@@ -58,10 +64,11 @@ class BattleSettings:
     @property
     def unit_types(self) -> tuple[UnitType, UnitType]:
         """Blue's and Red's."""
-        return UNIT_TYPES[self.blue_unit], UNIT_TYPES[self.red_unit]
+        types = BASE_UNIT_TYPES if self.version else UNIT_TYPES
+        return types[self.blue_unit], types[self.red_unit]
 
 
-def _sizes(name: str, value: Any, *, least: int) -> tuple[int, int]:
+def _sizes(name: str, value: int | tuple[int, ...], *, least: int) -> tuple[int, int]:
     pair = value if isinstance(value, tuple) else (value, value)
     sizes = [check_count(name, size, least=least, most=MAX_ARMY) for size in pair]
     if len(sizes) != 2 or sizes[0] > sizes[1]:

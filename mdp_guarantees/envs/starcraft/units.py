@@ -1,6 +1,6 @@
 """The kinds of unit, with the game's figures, and the table in which engines report units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 #: Every unit's row starts with these columns. The row of a dead or absent unit is all zeros.
 X, Y, HEALTH, COOLDOWN, BUSY = range(5)
@@ -25,6 +25,7 @@ class UnitType:
         bonus: Extra damage to armoured units.
         hits: Hits in one attack; armour is taken off each.
         healing: Hit points regained in a loop.
+        lookout: How far past its range, or past 5 if that is more, it notices an enemy.
     """
 
     game_id: int
@@ -40,6 +41,7 @@ class UnitType:
     bonus: float = 0.0
     hits: int = 1
     healing: float = 0.0
+    lookout: float = 0.5
 
     @property
     def health(self) -> float:
@@ -51,6 +53,7 @@ class UnitType:
         return self.range + self.radius + enemy.radius
 
 
+#: The game's multiplayer data, which version 0 of the simulator uses.
 UNIT_TYPES = {
     "marine": UnitType(
         game_id=48, hit_points=45, damage=6, period=13.773, range=5, speed=0.140625, radius=0.375
@@ -103,3 +106,7 @@ UNIT_TYPES = {
         bonus=5,
     ),
 }
+
+#: The game's base data, which is all that the map loads.
+BASE_UNIT_TYPES = {name: replace(unit, lookout=0.0) for name, unit in UNIT_TYPES.items()}
+BASE_UNIT_TYPES["stalker"] = replace(BASE_UNIT_TYPES["stalker"], damage=10, bonus=4, period=23)

@@ -117,7 +117,9 @@ class StandIn:
         loops = request.count - (self.simulator is None)
         if self.simulator is None:
             blue, red = (NAMES[self.types[owner]] for owner in (1, 2))
-            settings = BattleSettings(blue=SLOTS, red=SLOTS, blue_unit=blue, red_unit=red)
+            settings = BattleSettings(
+                blue=SLOTS, red=SLOTS, blue_unit=blue, red_unit=red, version=1
+            )
             self.simulator = Simulator(settings)
             self.simulator.begin(np.array([self.seed]))
         for owner, place in self.creations:
