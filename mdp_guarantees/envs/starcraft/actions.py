@@ -1,6 +1,5 @@
 """Blue's actions, one for each of its slots, and the orders that they stand for."""
 
-import numba
 import numpy as np
 
 from mdp_guarantees.envs.starcraft.arena import SIZE
@@ -17,6 +16,7 @@ from mdp_guarantees.envs.starcraft.units import (
     X,
     Y,
 )
+from mdp_guarantees.trees.compiled import compiled
 
 #: FIRST_TARGET + j attacks the Red unit in row j.
 CARRY_ON, HALT, NORTH, SOUTH, EAST, WEST, ADVANCE, FIRST_TARGET = range(8)
@@ -25,7 +25,7 @@ _STRIDE = 2.0
 _MARGIN = 2.0
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def as_orders(units: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """Return orders (n, blue_slots, 4) for actions (n, blue_slots) in unit tables (n, slots, k).
 

@@ -27,6 +27,7 @@ from mdp_guarantees.envs.starcraft.units import (
     X,
     Y,
 )
+from mdp_guarantees.trees.compiled import compiled
 
 # A unit's columns after the visible ones. _FOE is a slot or -1; _TURN is the way round an
 # obstacle that the unit has taken (1 left, -1 right, 0 none); _QUIET counts loops since a hit.
@@ -42,7 +43,7 @@ _SHIELD_DELAY, _SHIELD_RATE = 160, 0.125
 _NEAR_ENOUGH = 2.0
 _TURNS = tuple((math.cos(k * math.pi / 6), math.sin(k * math.pi / 6)) for k in range(1, 6))
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = compiled(error_model="numpy")
 # Reference counting of the array arguments would cost these small functions most of their time.
 _helper = numba.njit(error_model="numpy", _nrt=False)
 

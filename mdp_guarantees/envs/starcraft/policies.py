@@ -1,16 +1,16 @@
 """Blue's fixed policies. They see only what the observation shows, and keep no memory."""
 
-import numba
 import numpy as np
 
 from mdp_guarantees.envs.starcraft.actions import ADVANCE, FIRST_TARGET
 from mdp_guarantees.envs.starcraft.units import BUSY, HEALTH, X, Y
+from mdp_guarantees.trees.compiled import compiled
 
 # Each takes Blue's tables (n, blue_slots, k), Red's (n, red_slots, k) and the distance at which
 # Blue can fire, and returns actions (n, blue_slots).
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def attack_move(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
     """Send each unit that has no order towards where the nearest enemy is."""
     actions = np.zeros(blue.shape[:2], np.int64)
@@ -21,7 +21,7 @@ def attack_move(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
     return actions
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def focus_fire(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
     """Have each unit shoot the weakest enemy in its range, or else advance.
 
@@ -40,7 +40,7 @@ def focus_fire(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
     return actions
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def nearest(blue: np.ndarray, red: np.ndarray, reach: float) -> np.ndarray:
     """Have each unit attack its nearest enemy, and keep that target until it dies."""
     actions = np.zeros(blue.shape[:2], np.int64)

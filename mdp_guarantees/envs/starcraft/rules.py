@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import numba
 import numpy as np
 
 from mdp_guarantees.envs.starcraft.actions import as_orders
 from mdp_guarantees.envs.starcraft.arena import BLUE_X, RED_X, REINFORCEMENT_X, formation
 from mdp_guarantees.envs.starcraft.settings import BattleSettings
 from mdp_guarantees.envs.starcraft.units import HEALTH
+from mdp_guarantees.trees.compiled import compiled
 
 
 class Engine(Protocol):
@@ -120,7 +120,7 @@ class Battles:
         self._engine.spawn(battle, first_slot, formation(unit, x, scatter))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _settle(
     units: np.ndarray,
     blue_slots: int,

@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 
 from mdp_guarantees.envs.starcraft.units import HEALTH, X, Y
+from mdp_guarantees.trees.compiled import compiled
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def summarize(blue: np.ndarray, red: np.ndarray) -> np.ndarray:
     """Return the domain's `observation_names` (n, 6) for tables (n, slots, k) of each side."""
     rows = np.zeros((len(blue), 6), np.float32)

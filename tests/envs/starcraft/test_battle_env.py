@@ -16,8 +16,8 @@ from mdp_guarantees.envs.domain import describe_domain, rebuild_domain
 from mdp_guarantees.envs.starcraft.domain import BattleDomain
 from mdp_guarantees.episodes.behavior import Behavior
 
-ID = "mdp_guarantees/StarCraftSim-v0"
-DOMAIN = BattleDomain.from_settings({})
+ID = "mdp_guarantees/StarCraftSim-v1"
+DOMAIN = BattleDomain.from_settings({"version": 1})
 
 
 @pytest.fixture(scope="module")
@@ -211,7 +211,9 @@ def test_stored_settings_are_canonical_and_need_no_engine():
     stored = json.dumps(describe_domain(domain))
     assert "mine" not in stored
     assert json.dumps(describe_domain(rebuild_domain(json.loads(stored)))) == stored
-    assert stored == json.dumps(describe_domain(BattleDomain.from_settings({"blue": [7, 7]})))
+    assert stored == json.dumps(
+        describe_domain(BattleDomain.from_settings({"blue": [7, 7], "version": 1}))
+    )
     script = (
         "import sys\nfrom mdp_guarantees.envs.starcraft.domain import BattleDomain\n"
         "BattleDomain.from_settings({'engine': 'game'})\n"

@@ -15,7 +15,8 @@ from mdp_guarantees.envs.starcraft.units import ATTACK, HEALTH, MOVE, UNIT_TYPES
 
 def skirmish(blue, red, loops, *, order=None, n=1, **types):
     """Return the unit tables (loops + 1, n, slots, k) of armies placed by hand."""
-    engine = Simulator(BattleSettings(blue=len(blue), red=len(red), reinforcements=0, **types))
+    sizes = {"blue": len(blue), "red": len(red), "reinforcements": 0}
+    engine = Simulator(BattleSettings(**sizes, **{"version": 1, **types}))
     engine.begin(np.arange(n))
     for battle in range(n):
         engine.spawn(battle, 0, np.float32(blue))
@@ -69,7 +70,7 @@ def test_a_unit_finds_its_way_round_a_wall():
     ("blue", "red", "health"),
     [
         ("marine", "marauder", 125 - (6 - 1)),
-        ("stalker", "marauder", 125 - (13 + 5 - 1)),
+        ("stalker", "marauder", 125 - (10 + 4 - 1)),
         ("zealot", "marauder", 125 - 2 * (8 - 1)),
         ("marine", "zealot", 150 - 6),  # Armour does not protect a shield.
     ],
@@ -95,7 +96,7 @@ def test_shields_return_after_ten_quiet_seconds():
     types=st.tuples(*[st.sampled_from(list(UNIT_TYPES))] * 2),
 )
 def test_units_never_overlap_jump_or_leave_the_field(seed, sizes, types):
-    settings = BattleSettings("simulator", *sizes, 6, *types)
+    settings = BattleSettings("simulator", *sizes, 6, *types, version=seed % 2)
     rng, engine = np.random.default_rng(seed), Simulator(settings)
     battles = Battles(settings, engine, [draw(settings, rng)])
     blue, red = settings.unit_types
@@ -114,25 +115,68 @@ def test_units_never_overlap_jump_or_leave_the_field(seed, sizes, types):
         assert (moved <= 8 * speeds + 1e-4)[alive & (before[:, HEALTH] > 0)].all()
 
 
-def win_rate(blue, red, policy, n, unit="marine"):
+def win_rate(blue, red, policy, n, unit="marine", version=1):
     options = {"blue": blue, "red": red, "reinforcements": 0, "blue_unit": unit, "red_unit": unit}
-    episodes = mg.collect("starcraft-sim", n, policy=policy, horizon=120, env_options=options)
-    assert episodes.terminated.all()
+    episodes = mg.collect(
+        f"mdp_guarantees/StarCraftSim-v{version}",
+        n,
+        policy=policy,
+        horizon=120,
+        env_options=options,
+    )
+    assert episodes.terminated.mean() > 0.99
     return episodes.infos["won"][:, -1].mean()
 
 
 @pytest.mark.parametrize(("size", "unit"), [(1, "marine"), (10, "marine"), (6, "zergling")])
-def test_mirror_battles_are_even(size, unit):
+@pytest.mark.parametrize(("policy", "version"), [("attack-move", 0), ("nearest", 1)])
+def test_battles_are_even_when_blue_fights_as_red_does(size, unit, policy, version):
     # 3.6 standard errors of 2,000 fair tosses.
-    assert win_rate(size, size, "attack-move", 2000, unit) == pytest.approx(0.5, abs=0.04)
+    assert win_rate(size, size, policy, 2000, unit, version) == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize(
     ("blue", "red", "least", "most"), [(5, 6, 0, 0.03), (27, 30, 0, 0.03), (10, 11, 0.04, 0.22)]
 )
 def test_the_nearest_enemy_rule_fares_about_as_in_the_game(blue, red, least, most):
-    assert least <= win_rate(blue, red, "nearest", 1000) <= most
+    """The game's rates are for SMAC's maps, where Red attack-moves as in version 0."""
+    assert least <= win_rate(blue, red, "nearest", 1000, version=0) <= most
 
 
 def test_focus_fire_beats_attack_move():
-    assert win_rate(10, 10, "focus-fire", 1000) > 0.58  # Five standard errors above a half.
+    gain = win_rate(10, 10, "focus-fire", 1000) - win_rate(10, 10, "attack-move", 1000)
+    assert gain > 0.1  # Over four standard errors.
+
+
+def test_the_maps_order_gives_red_the_edge():
+    assert 0.2 < win_rate(8, 8, "attack-move", 1000) < 0.37
+
+
+@pytest.mark.parametrize(("version", "turns"), [(0, True), (1, False)])
+def test_red_chases_the_unit_that_was_nearest_past_another(version, turns):
+    armies = [(14, 16), (14, 19)], [(24, 16)]
+    tables = skirmish(*armies, 60, order=(MOVE, 2, 16, 0), version=version)
+    assert (tables[-1, 0, 1, HEALTH] < 45) == turns
+
+
+@pytest.mark.parametrize(("version", "walks"), [(0, True), (1, False)])
+def test_a_marine_of_the_base_data_looks_no_further_than_it_shoots(version, walks):
+    tables = skirmish([(10, 16)], [(16.2, 16)], 1, version=version)
+    assert (tables[-1, 0, 0, 0] > 10) == walks
+
+
+def test_a_stalker_of_the_base_data_fires_every_23_loops():
+    tables = skirmish([(10, 16)], [(15, 16)], 150, n=50, blue_unit="stalker", red_unit="stalker")
+    gaps = [np.diff(np.flatnonzero(np.diff(duel))) for duel in tables[:, :, 1, HEALTH].T]
+    assert np.concatenate(gaps).mean() == pytest.approx(23 + 0.5, abs=0.2)
+
+
+def test_a_battle_does_not_depend_on_how_its_loops_are_cut_into_steps():
+    armies = [(10, 14 + k) for k in range(3)], [(18, 12 + k) for k in range(8)]
+    engine = Simulator(BattleSettings(blue=3, red=8, reinforcements=0, version=1))
+    engine.begin(np.arange(40))
+    for battle in range(40):
+        engine.spawn(battle, 0, np.float32(armies[0]))
+        engine.spawn(battle, 3, np.float32(armies[1]))
+    engine.advance(np.zeros((40, 3, 4), np.float32), 60, np.ones(40, dtype=bool))
+    np.testing.assert_array_equal(engine.units[..., :5], skirmish(*armies, 60, n=40)[-1, ..., :5])

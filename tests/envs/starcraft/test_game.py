@@ -17,7 +17,7 @@ from mdp_guarantees.envs.starcraft.watchdog import read_pid
 from mdp_guarantees.episodes.collection.rollout import RolloutError
 from tests.envs.starcraft.installing import Installed, eventually, is_running
 
-GAME, SIMULATOR = "mdp_guarantees/StarCraft-v0", "mdp_guarantees/StarCraftSim-v0"
+GAME, SIMULATOR = "mdp_guarantees/StarCraft-v0", "mdp_guarantees/StarCraftSim-v1"
 SMALL = {"blue": [3, 6], "red": [1, 3], "reinforcements": [0, 3]}
 
 
