@@ -37,7 +37,7 @@ def reject(
             a `score` (higher is more trusted) and whether it was `correct` (true, false, 1, 0).
         risk: The largest share of accepted cases that may be wrong.
         confidence: The chance, over the draw of the table's rows, that the promise holds.
-        method: binomial, massart, bisection or fixed-sequence.
+        method: binomial, small-sample (best on few rows), massart, bisection or fixed-sequence.
         grid: Thresholds to test, chosen without looking at the table; highest first for
             fixed-sequence.
         score_column: The column of scores, if it has another name.

@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp_guarantees.errors import check_choice, warn
-from mdp_guarantees.rejection import searches
+from mdp_guarantees.rejection import searches, small_sample
 from mdp_guarantees.rejection.outcomes import Outcomes, check_scores
 from mdp_guarantees.stats.levels import check_probability, exact, percent
 
-METHODS = ("binomial", "massart", "bisection", "fixed-sequence")
+METHODS = ("binomial", "massart", "bisection", "fixed-sequence", "small-sample")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +39,7 @@ class RiskThreshold(float):
     bound: float | None
     reason: str | None
 
-    def __new__(cls, value: float, *_: Any, **__: Any) -> Self:
+    def __new__(cls, value: float, *_: object, **__: object) -> Self:
         return super().__new__(cls, value)
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -83,8 +83,10 @@ def risk_threshold(
         scores: Shape (n,), on any scale; higher means more trusted. Ties are fine.
         correct: Shape (n,); whether each prediction was right.
         method: "binomial" is the exact (Clopper-Pearson) bound on a grid, with 1 - confidence
-            divided among its points. "massart" covers all thresholds at once and needs many
-            more rows. "bisection" is Geifman and El-Yaniv's SGR (2017), whose confidence is
+            divided among its points. "small-sample" tries every threshold and pays the exact
+            price for that, so it needs the fewest rows; `small_sample.py` gives the proof.
+            "massart" covers all thresholds at once and needs many more rows.
+            "bisection" is Geifman and El-Yaniv's SGR (2017), whose confidence is
             approximate. "fixed-sequence" tests `grid` from its first, highest value, each at
             the full confidence, and stops at the first failure.
         grid: Thresholds chosen without looking at these rows, for "binomial" or
@@ -132,6 +134,8 @@ def find_threshold(
         thresholds, bounds = searches.massart(outcomes, alpha)
     elif method == "bisection":
         thresholds, bounds = searches.bisection(outcomes, risk, alpha)
+    elif method == "small-sample":
+        thresholds, bounds = small_sample.search(outcomes, risk, alpha)
     elif given is None:
         thresholds, bounds = searches.rank_grid(outcomes, risk, alpha)
     elif method == "binomial":
@@ -145,6 +149,9 @@ def find_threshold(
         needed = _rows_needed(risk, confidence, method, given)
         cause = _cause(outcomes, (thresholds, bounds), method, needed)
         reason = f"A risk of {percent(risk)} at {percent(confidence)} confidence {cause}"
+        enough = searches.rows_needed(risk, alpha) <= outcomes.n <= small_sample.MAX_ERRORS / risk
+        if enough and given is None and method != "small-sample":
+            reason += " On so few rows, method='small-sample' is more likely to find a threshold."
         return RiskThreshold(math.inf, *asked, 0, 0, None, reason)
     best = passed[thresholds[passed].argmin()]
     accepted, errors = outcomes.count(thresholds[best])
@@ -160,10 +167,10 @@ def check_search(method: str, grid: ArrayLike | None) -> np.ndarray | None:
         if method == "fixed-sequence":
             raise ValueError(
                 "method='fixed-sequence' needs a grid: the thresholds to test, highest first, "
-                "chosen without looking at the calibration rows."
+                "chosen without looking at the calibration rows. method='small-sample' needs none."
             )
         return None
-    if method in ("massart", "bisection"):
+    if method not in ("binomial", "fixed-sequence"):
         raise ValueError(f"method={method!r} takes no grid. Leave it out, or use 'binomial'.")
     grid = check_scores("grid", grid)
     if method == "fixed-sequence" and (grid[1:] > grid[:-1]).any():
@@ -182,6 +189,8 @@ def _rows_needed(risk: float, confidence: float, method: str, grid: np.ndarray |
         while (rows := 2 * searches.rows_needed(risk, alpha / steps) - 3) > 2**steps:
             steps += 1
         return max(rows, 1)
+    if method == "small-sample":
+        return searches.rows_needed(risk, alpha)
     if grid is None:
         return searches.rank_rows_needed(risk, alpha)
     return searches.rows_needed(risk, alpha / (len(np.unique(grid)) if method == "binomial" else 1))

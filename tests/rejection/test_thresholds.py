@@ -18,7 +18,7 @@ from mdp_guarantees.rejection import risk_curve, risk_threshold
 from mdp_guarantees.rejection.searches import fixed_ranks
 from mdp_guarantees.rejection.thresholds import find_threshold
 
-AUTOMATIC = ["binomial", "massart", "bisection"]
+AUTOMATIC = ["binomial", "massart", "bisection", "small-sample"]
 
 
 def find(scores, correct, method="binomial", risk=0.1, confidence=0.95, grid=None):
