@@ -1,9 +1,11 @@
 """The flags that name an env and a policy."""
 
 import ast
+import json
 import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,7 +59,11 @@ class EnvOptions:
         env_option: NAME=VALUE for the env's constructor; may be repeated.
         wrapper: A Gymnasium wrapper's name, or file.py:name, with any options as in
             'FrameStackObservation(stack_size=4)'; may be repeated.
+        reset_option: NAME=VALUE for every reset, such as start=IIINEIE to play one start; may be
+            repeated.
         stochastic: Let an agent sample its actions.
+        batched: The policy takes a batch of observations and returns a batch of actions. SB3
+            agents are batched unless --no-batched is given.
     """
 
     env: str | None = None
@@ -66,7 +72,9 @@ class EnvOptions:
     features: str | None = None
     env_option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     wrapper: Annotated[tuple[Any, ...], Parameter(show_default=False, converter=_wrappers)] = ()
+    reset_option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     stochastic: bool = False
+    batched: Annotated[bool | None, Parameter(negative="--no-batched")] = None
 
     def collector(self, seed: int, like: "Source | None" = None) -> "Collector":
         """Prepare to collect. What is not given is taken from a model's source, `like`.
@@ -103,12 +111,17 @@ class EnvOptions:
                     "name only. Give it again with --policy."
                 )
             policy = like.policy
+        reset_options = dict(_env_option(text, "--reset-option") for text in self.reset_option)
+        if like is not None and like.env == scenario.name:
+            reset_options = {**like.reset_options, **reset_options}
         collector = Collector.prepare(
             scenario,
             policy=policy,
             horizon=self.horizon,
             features=self.features,
             deterministic=not self.stochastic and (like is None or like.deterministic is not False),
+            reset_options=reset_options,
+            batched=self.batched,
             seed=seed,
         )
         if self.stochastic and collector.policy.deterministic is None:
@@ -119,14 +132,19 @@ class EnvOptions:
         return collector
 
 
-def _env_option(text: str) -> tuple[str, Any]:
-    """Read NAME=VALUE, where the value is as in TOML or else plain text."""
+def _env_option(text: str, flag: str = "--env-option") -> tuple[str, object]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals):
-        raise ValueError(f"--env-option {text!r} must have the form NAME=VALUE.")
-    if value.lower() in ("true", "false", "none"):
-        return name, {"true": True, "false": False, "none": None}[value.lower()]
-    try:
-        return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name, value
+        raise ValueError(f"{flag} {text!r} must have the form NAME=VALUE.")
+    return name, _value(value)
+
+
+def _value(text: str) -> object:
+    """Read a value as in TOML or JSON, or else as plain text."""
+    if text.lower() in ("true", "false", "none"):
+        return {"true": True, "false": False, "none": None}[text.lower()]
+    with suppress(ValueError):
+        return tomllib.loads(f"value = {text}")["value"]
+    with suppress(ValueError):
+        return json.loads(text)
+    return text

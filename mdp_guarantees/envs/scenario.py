@@ -10,14 +10,14 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from mdp_guarantees.envs.domain import Domain
-from mdp_guarantees.envs.registration import BUILT_IN
+from mdp_guarantees.envs.registration import BUILT_IN, REGISTERED
 from mdp_guarantees.errors import check_count, suggestion
 from mdp_guarantees.files.references import Reference, as_function, name_of
 from mdp_guarantees.files.settings import known_keys, read_toml
 
 EnvLike = str | os.PathLike[str] | Callable[..., gym.Env]
 
-_BUILT_IN_IDS = {env.id for env in BUILT_IN.values()}
+_BUILT_IN_IDS = {env.id for env in REGISTERED}
 _INERT = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 
 
@@ -110,6 +110,11 @@ def own_domain(env: gym.Env) -> Domain | None:
 def is_altered(env: gym.Env) -> bool:
     """Say whether any wrapper, beyond those that `gym.make` adds, may change what happens."""
     return any(type(layer) not in _INERT for layer in _layers(env))
+
+
+def is_built_in(env: gym.Env) -> bool:
+    """Say whether the env is one of this package's, with nothing added."""
+    return type(env.unwrapped).__module__.startswith("mdp_guarantees.") and not is_altered(env)
 
 
 def time_limit(env: gym.Env) -> int | None:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mdp_guarantees.envs.domain import Domain
+from mdp_guarantees.envs.tensors import as_array
 from mdp_guarantees.errors import check_count
 
 MAX_COLUMNS = 2000
@@ -95,7 +96,7 @@ class SpaceDomain(Domain):
                 value = observation
                 for key in part.path:
                     value = value[key]
-                values.append(np.array(value, dtype=self.dtype).reshape(len(part.names)))
+                values.append(as_array(value).astype(self.dtype).reshape(len(part.names)))
         except (LookupError, TypeError, ValueError):
             raise ValueError(
                 f"The observation {observation!r:.80} does not hold the {len(self._names)} "

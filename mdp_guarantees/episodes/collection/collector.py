@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,12 @@ from mdp_guarantees.envs.scenario import (
     time_limit,
 )
 from mdp_guarantees.envs.spaces import NeedsFeaturesError, SpaceDomain
+from mdp_guarantees.envs.tensors import as_array
 from mdp_guarantees.episodes.collection.policies import Policy, load_policy
 from mdp_guarantees.episodes.collection.randomness import borrowed_generators
+from mdp_guarantees.episodes.collection.reset_options import check_obeyed
 from mdp_guarantees.episodes.collection.rollout import Block, Rollouts
+from mdp_guarantees.episodes.collection.steps import success_of
 from mdp_guarantees.episodes.features import Encoder, apply_features, check_finite
 from mdp_guarantees.episodes.record import Episodes, check_size, truncation
 from mdp_guarantees.episodes.source import Source
@@ -32,6 +35,7 @@ from mdp_guarantees.parallel import Scheduler, run_tasks, with_progress, worker_
 MAX_EPISODES = 10_000_000
 _KEPT_BYTES = 2**30
 _BATCH = 1000
+_STREAMS = 4
 
 
 def collect(
@@ -43,7 +47,9 @@ def collect(
     features: Callable[[Any], Any] | str | None = None,
     env_options: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
+    reset_options: Mapping[str, object] | None = None,
     deterministic: bool = True,
+    batched: bool | None = None,
     seed: int = 0,
     n_jobs: int = 1,
     scheduler: Scheduler = None,
@@ -68,7 +74,9 @@ def collect(
         policy=policy,
         horizon=horizon,
         features=features,
+        reset_options=reset_options,
         deterministic=deterministic,
+        batched=batched,
         seed=seed,
     )
     return collector.collect(n_episodes, n_jobs=n_jobs, scheduler=scheduler)
@@ -83,6 +91,7 @@ class Collector:
     horizon: int
     batched: bool
     source: Source
+    reset_options: Mapping[str, object]
 
     @classmethod
     def prepare(
@@ -92,7 +101,9 @@ class Collector:
         policy: Any = None,
         horizon: int | None = None,
         features: Callable[[Any], Any] | str | None = None,
+        reset_options: Mapping[str, object] | None = None,
         deterministic: bool = True,
+        batched: bool | None = None,
         seed: int = 0,
     ) -> "Collector":
         """Check everything that can be checked without playing an episode."""
@@ -112,8 +123,11 @@ class Collector:
             )
             encoder = _encoder(env, features)
             altered = is_altered(env)
+            if reset_options := dict(reset_options or {}):
+                check_obeyed(env, scenario.name, reset_options, encoder)
             batched = (
-                chosen.agent is None
+                not reset_options
+                and chosen.agent is None
                 and features is None
                 and not altered
                 and (time_limit(env) or steps) >= steps
@@ -133,13 +147,16 @@ class Collector:
             and _is_plain(scenario.options),
             altered=altered,
             seeded=True,
+            reset_options=json.loads(
+                json.dumps(reset_options, default=lambda value: as_array(value).tolist())
+            ),
             policy=chosen.name,
             policy_fingerprint=chosen.fingerprint,
             deterministic=chosen.deterministic,
             seed=check_count("seed", seed, least=0),
             note=own.note if isinstance(own, Domain) else "",
         )
-        return cls(scenario, chosen, steps, batched, source)
+        return cls(scenario, chosen, steps, batched, source, reset_options)
 
     def collect(
         self,
@@ -154,33 +171,79 @@ class Collector:
 
         `run` stands in for `run_tasks`, for a caller that keeps blocks as they are played.
         """
-        check_size(check_count("n_episodes", n_episodes, most=MAX_EPISODES), self.horizon)
-        domain = self.source.encoder.domain
-        step_bytes = len(domain.observation_names) * np.dtype(domain.dtype).itemsize
-        keeps_steps = n_episodes * self.horizon * step_bytes <= _KEPT_BYTES
-        if self.batched:
-            # Whole blocks, so that an episode does not depend on how many are asked for.
-            size = max(1, min(_BATCH, 2**24 // (self.horizon * step_bytes)))
-            total = math.ceil(n_episodes / size) * size
-        else:
-            size, total = min(100, max(4, math.ceil(n_episodes / 16))), n_episodes
-        sequence = np.random.SeedSequence(self.source.seed, spawn_key=(stream,))
-        ids = np.random.default_rng(sequence).integers(2**63, size=total, dtype=np.uint64)
-        tasks = [(first, ids[first : first + size]) for first in range(0, total, size)]
-        rollouts = Rollouts(
-            self.scenario, self.policy, self.source.encoder, self.horizon, self.batched, keeps_steps
-        )
+        rollouts, ids = self._rollouts(n_episodes), self._ids(n_episodes, stream)
+        size = self._simulated_block or min(100, max(4, math.ceil(n_episodes / 16)))
+        tasks = [(first, ids[first : first + size]) for first in range(0, len(ids), size)]
         workers = worker_count(n_jobs)
-        if self.batched and total * self.horizon < 2_000_000:
+        if self.batched and len(ids) * self.horizon < 2_000_000:
             workers = 1  # Starting a worker takes longer than the whole job.
         played = run(rollouts, tasks, n_jobs=workers, scheduler=scheduler)
         blocks = with_progress(played, len(tasks), "Collecting")
-        episodes = self._join(blocks, ids[:n_episodes], keeps_steps)
-        check_finite("rewards", episodes.rewards)
-        check_finite("starts", episodes.starts, "feature", first=0)
+        episodes = self._join(blocks, ids[:n_episodes], rollouts.keeps_steps)
         if problem := truncation(episodes):
             warn(problem)
         return episodes
+
+    def rounds(
+        self, n_episodes: int, *, n_jobs: int = 1, scheduler: Scheduler = None, stream: int = 0
+    ) -> Generator[Episodes, None, None]:
+        """Yield the episodes of `collect` a few at a time, in order, playing only on demand."""
+        rollouts, ids = self._rollouts(n_episodes), self._ids(n_episodes, stream)
+        tasks, first = [], 0
+        while first < len(ids):
+            size = self._simulated_block or min(64, 4 * 2 ** (len(tasks) // 4))
+            tasks.append((first, ids[first : first + size]))
+            first += size
+        width = 16 if scheduler else 1 if self.batched else worker_count(n_jobs)
+        for start in range(0, len(tasks), width):
+            wave = tasks[start : start + width]
+            blocks = list(run_tasks(rollouts, wave, n_jobs=n_jobs, scheduler=scheduler))
+            for (first, own), block in zip(wave, blocks, strict=True):
+                yield self._join([block], own[: n_episodes - first], rollouts.keeps_steps)
+
+    def replay(self, episode_id: int) -> Episodes:
+        """Play again the one episode with this id."""
+        ids = np.array([check_count("replay", episode_id, least=0, most=2**63)], np.uint64)
+        rollouts, row = self._rollouts(1), 0
+        if size := self._simulated_block:  # The block is drawn as a whole, so find it.
+            streams = (self._ids(MAX_EPISODES, stream) for stream in range(_STREAMS))
+            stream = next((drawn for drawn in streams if ids[0] in drawn), None)
+            if stream is None:
+                raise ValueError(
+                    f"The seed {self.source.seed} has no episode with the id {episode_id}. Give "
+                    "the id and the --seed of the run that played it, as its report does."
+                )
+            block, row = divmod(int(np.argmax(stream == ids[0])), size)
+            ids = stream[block * size : (block + 1) * size]
+        return self._join([rollouts((0, ids))], ids, rollouts.keeps_steps)[[row]]
+
+    @property
+    def _step_bytes(self) -> int:
+        domain = self.source.encoder.domain
+        return len(domain.observation_names) * np.dtype(domain.dtype).itemsize
+
+    @property
+    def _simulated_block(self) -> int:
+        return self.batched * max(1, min(_BATCH, 2**24 // (self.horizon * self._step_bytes)))
+
+    def _ids(self, n_episodes: int, stream: int) -> np.ndarray:
+        # Whole blocks, so that an episode does not depend on how many are asked for.
+        size = self._simulated_block or 1
+        rng = np.random.default_rng(np.random.SeedSequence(self.source.seed, spawn_key=(stream,)))
+        return rng.integers(2**63, size=math.ceil(n_episodes / size) * size, dtype=np.uint64)
+
+    def _rollouts(self, n_episodes: int) -> Rollouts:
+        check_size(check_count("n_episodes", n_episodes, most=MAX_EPISODES), self.horizon)
+        keeps_steps = n_episodes * self.horizon * self._step_bytes <= _KEPT_BYTES
+        return Rollouts(
+            self.scenario,
+            self.policy,
+            self.source.encoder,
+            self.horizon,
+            self.batched,
+            keeps_steps,
+            self.reset_options,
+        )
 
     def _join(self, blocks: Iterable[Block], ids: np.ndarray, keeps_steps: bool) -> Episodes:
         """Copy each block into place as it arrives, so that memory holds the episodes once."""
@@ -203,7 +266,11 @@ class Collector:
                         target[name] = np.full((len(ids), *values.shape[1:]), blank, values.dtype)
                     target[name][done : done + rows] = values[:rows]
             done += rows
-        return Episodes(ids=ids, source=self.source, infos=infos, **arrays)
+        check_finite("rewards", arrays["rewards"])
+        check_finite("starts", arrays["starts"], "feature", first=0)
+        return Episodes(
+            ids=ids, source=self.source, infos=infos, success=success_of(infos), **arrays
+        )
 
 
 def _encoder(env: gym.Env, features: Callable[[Any], Any] | str | None) -> Encoder:

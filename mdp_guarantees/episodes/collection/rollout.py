@@ -1,9 +1,8 @@
 """Playing one block of episodes, on whichever worker gets it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +10,10 @@ import numpy as np
 
 from mdp_guarantees.envs.domain import EngineError, SetupError, Trajectories
 from mdp_guarantees.envs.scenario import Scenario
+from mdp_guarantees.envs.tensors import as_array
 from mdp_guarantees.episodes.collection.policies import Actor, Policy
 from mdp_guarantees.episodes.collection.randomness import borrowed_generators
+from mdp_guarantees.episodes.collection.steps import SUCCESS_KEYS, as_number, true_step
 from mdp_guarantees.episodes.features import Encoder, stack_rows
 from mdp_guarantees.files.references import resolve
 
@@ -58,6 +59,7 @@ class Rollouts:
     horizon: int
     batched: bool
     keeps_steps: bool
+    reset_options: Mapping[str, object]
 
     def __call__(self, task: tuple[int, np.ndarray]) -> Block:
         """Play the episodes with these ids; the number of the first is for messages."""
@@ -115,7 +117,9 @@ class Rollouts:
                 ) from error
 
     def _play(self, env: gym.Env, act: Actor, seed: int) -> _Played:
-        observation, info = env.reset(seed=seed)
+        observation, info = env.reset(
+            seed=seed, options=copy.deepcopy(dict(self.reset_options)) or None
+        )
         played = _Played(self.encoder.starts([observation])[0], [self.encoder.record(observation)])
         keeps_actions = self.keeps_steps and env.action_space.shape is not None
         for step in range(self.horizon):
@@ -123,12 +127,13 @@ class Rollouts:
             if keeps_actions:
                 played.actions.append(copy.copy(action))
             observation, reward, terminated, truncated, info = env.step(action)
-            played.rewards.append(np.asarray(reward, dtype=float).item())
+            observation, info = true_step(observation, info, terminated or truncated)
+            played.rewards.append(as_array(reward).astype(float).item())
             if self.keeps_steps:
                 played.observations.append(self.encoder.record(observation))
             for key, value in info.items():
-                if isinstance(value, Real | np.bool_):
-                    played.infos.setdefault(str(key), {})[step] = float(value)
+                if (number := as_number(value)) is not None:
+                    played.infos.setdefault(str(key), {})[step] = number
             if terminated or truncated:
                 played.terminated = bool(terminated)
                 break
@@ -142,7 +147,10 @@ class Rollouts:
         actions = None
         if played[0].actions:
             actions = np.zeros((n, horizon, np.size(played[0].actions[0])), np.float32)
-        keys = sorted({key for episode in played for key in episode.infos})[:MAX_INFO_KEYS]
+        keys = sorted(
+            {key for episode in played for key in episode.infos},
+            key=lambda key: (key not in SUCCESS_KEYS, key),
+        )[:MAX_INFO_KEYS]
         infos = {key: np.full((n, horizon), np.nan) for key in keys}
         for row, episode in enumerate(played):
             length = len(episode.rewards)
