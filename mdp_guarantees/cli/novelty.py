@@ -57,9 +57,10 @@ def novelty(
         isotonic: Make the estimated alien distribution monotone first.
         label: The column of known classes, which is no feature; each class gets its own
             isolation forest. By default, one named label, class or target.
-        columns: The feature columns. By default, the numeric ones that do not number the rows.
+        columns: The feature columns. By default, all but text, row numbers, ids and clocks.
         ignore: Columns that are no features.
     """
+    from mdp_guarantees.cli.novelty_columns import choose_features, label_column
     from mdp_guarantees.files.tables import read_table, write_table
     from mdp_guarantees.novelty import OpenCategoryDetector
     from mdp_guarantees.report.novelty import plot_novelty
@@ -86,8 +87,8 @@ def novelty(
         for table in (known, mixed):
             if str(table.frame.iloc[-1, 0]).strip(" :").lower() in ("total", "totals", "sum"):
                 raise ValueError(f"{table.where(-1)} is a row of totals. Remove it.")
-        label = known.require(label) if label else _label_column(known)
-        features, left_out = _features(known, mixed, label, columns, ignore or [])
+        label = known.require(label) if label else label_column(known)
+        features, left_out = choose_features(known, mixed, label, columns, ignore or [])
         fix = f"It is a feature of {clean}; if it should not be, name it with --ignore or --label."
         in_mixture = [mixed.require(name, fix=fix) for name in features]
         carried = [name for name in mixed.columns if name not in in_mixture]
@@ -138,53 +139,6 @@ def _fraction(text: str) -> float | str:
         raise ValueError(
             f"--alien-fraction {text} must be a number such as 0.2, or an estimator's name."
         ) from None
-
-
-def _label_column(table: "Table") -> str | None:
-    """Return the column of classes. A "target" that holds measurements is a feature."""
-    name = table.find("label", "class", "target")
-    if name and table.is_numeric(name) and (table.numbers(name, missing=True) % 1 > 0).any():
-        return None
-    return name
-
-
-def _features(
-    known: "Table", mixed: "Table", label: str | None, columns: list[str] | None, ignore: list[str]
-) -> tuple[list[str], dict[str, str]]:
-    """Return the clean table's feature columns, and why any other was left out unasked."""
-    ignored = {known.require(name) for name in ignore if known.find(name) or not mixed.find(name)}
-    left_out = {}
-    if columns:
-        chosen = list(dict.fromkeys(known.require(name) for name in columns))
-    else:
-        chosen = known.columns
-        for name in chosen:
-            if name not in ignored and (reason := _why_no_feature(known, name, label)):
-                left_out[name] = reason
-    features = [name for name in chosen if name not in ignored and name not in left_out]
-    if not features:
-        raise ValueError(
-            f"{known.path} has no numeric feature columns left. Encode text as numbers, or name "
-            "the features with --columns."
-        )
-    return features, left_out
-
-
-def _why_no_feature(table: "Table", name: str, label: str | None) -> str | None:
-    from mdp_guarantees.files.tables import plain_name
-
-    if name == label:
-        return "it holds the classes"
-    if not table.is_numeric(name):
-        return "it does not hold numbers"
-    values = table.numbers(name)
-    if len(values) < 10 or (values % 1).any():
-        return None
-    # Such a column differs between any two tables, and would make every row look alien.
-    named_so = {"id", "index", "unnamed"} & set(plain_name(name).split("_"))
-    if (values[1:] > values[:-1]).all() or (named_so and len(set(values)) == len(values)):
-        return "it numbers the rows (--columns overrides this)"
-    return None
 
 
 def _flagged_rows(table: "Table", scores: "np.ndarray", alarms: "np.ndarray") -> "pd.DataFrame":

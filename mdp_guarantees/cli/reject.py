@@ -67,7 +67,7 @@ def reject(
         f"Read {len(table):,} rows: scores from {score_column!r}, outcomes from {correct_column!r}."
     )
     threshold = find_threshold(
-        scores, correct, risk=risk, confidence=confidence, method=method, grid=grid
+        scores, correct, risk=risk, confidence=confidence, method=method, grid=grid, copies=True
     )
     if out is not None:
         from mdp_guarantees.report.risk_curve import plot_risk_curve

@@ -1,7 +1,7 @@
 """`mdp-guarantees starcraft-check`: a few battles in the real game, beside the simulator's."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from cyclopts import Parameter
 
@@ -12,12 +12,19 @@ from mdp_guarantees.errors import check_count
 if TYPE_CHECKING:
     from mdp_guarantees.episodes.record import Episodes
 
-#: Blue, Red and reinforcements: a sure loss, a mirror, and a start that reinforcements turn.
+#: Blue, Red and reinforcements: a sure loss, equal armies, and a start that reinforcements turn.
 MATCHES = ((5, 8, 0), (8, 8, 0), (12, 8, 0), (12, 8, 12))
 
 _SIMULATED = 1000
 _RESAMPLES = 4000
 _TAIL = 0.001
+
+
+class _Match(TypedDict):
+    match: str
+    game: dict[str, float]
+    simulator: dict[str, float]
+    differs: list[str]
 
 
 def starcraft_check(
@@ -43,7 +50,7 @@ def starcraft_check(
     rows = []
     for blue, red, extra in MATCHES:
         name = f"{blue}v{red}" + (f" + {extra}" if extra else "")
-        options: dict[str, Any] = {"blue": blue, "red": red, "reinforcements": extra}
+        options: dict[str, object] = {"blue": blue, "red": red, "reinforcements": extra}
         options["timeout"] = timeout
         if map_file is not None:
             options["map_file"] = str(map_file.resolve() if map_file.exists() else map_file)
@@ -52,7 +59,7 @@ def starcraft_check(
         simulated = collect(
             "starcraft-sim", _SIMULATED, policy=policy, env_options=options, seed=seed + 1
         )
-        rows.append({"match": name, **_compare(game, simulated, seed)})
+        rows.append(_compare(name, game, simulated, seed))
 
     if json:
         say_json({"battles": battles, "simulated": _SIMULATED, "policy": policy, "matches": rows})
@@ -63,13 +70,13 @@ def starcraft_check(
             [
                 row["match"] if engine == "game" else "",
                 engine,
-                f"{row[engine]['won']:.0%}",
-                f"{row[engine]['reward']:.1f}",
-                f"{row[engine]['steps']:.1f}",
+                f"{means['won']:.0%}",
+                f"{means['reward']:.1f}",
+                f"{means['steps']:.1f}",
                 ", ".join(row["differs"]) if engine == "game" else "",
             ]
             for row in rows
-            for engine in ("game", "simulator")
+            for engine, means in (("game", row["game"]), ("simulator", row["simulator"]))
         ],
     )
     differing = sum(bool(row["differs"]) for row in rows)
@@ -80,7 +87,7 @@ def starcraft_check(
     )
 
 
-def _compare(game: "Episodes", simulated: "Episodes", seed: int) -> dict[str, Any]:
+def _compare(match: str, game: "Episodes", simulated: "Episodes", seed: int) -> _Match:
     """Name the means in the game that as many simulated battles would almost never give."""
     import numpy as np
 
@@ -95,6 +102,7 @@ def _compare(game: "Episodes", simulated: "Episodes", seed: int) -> dict[str, An
         if not low <= theirs[name].mean() <= high:
             differs.append(name)
     return {
+        "match": match,
         "game": {name: float(values.mean()) for name, values in theirs.items()},
         "simulator": {name: float(values.mean()) for name, values in ours.items()},
         "differs": differs,

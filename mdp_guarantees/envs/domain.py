@@ -4,7 +4,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,7 +18,8 @@ _KINDS = {
     "starcraft": ("mdp_guarantees.envs.starcraft.domain", "BattleDomain"),
 }
 
-BuiltInPolicy = Callable[[Any, np.random.Generator], Any]
+#: A function of the env's own kind of observation and a generator, which returns an action.
+BuiltInPolicy = Callable[..., object]
 
 
 class EngineError(RuntimeError):
@@ -62,12 +63,12 @@ class Domain(ABC):
     dtype: type = np.float64
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """Return plain JSON data from which `from_settings` rebuilds this domain."""
 
     @classmethod
     @abstractmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "Domain":
+    def from_settings(cls, settings: Mapping[str, object]) -> "Domain":
         """Undo `settings`."""
 
     @property
@@ -86,10 +87,10 @@ class Domain(ABC):
         return []
 
     @abstractmethod
-    def record(self, observation: Any) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
         """Return a new vector (k,) for a raw observation; raise ValueError if it is not one."""
 
-    def restore(self, recorded: np.ndarray) -> Any:
+    def restore(self, recorded: np.ndarray) -> object:
         """Undo `record`, for a user's function that expects a raw observation."""
         raise ValueError("This env's raw observation cannot be rebuilt from a typed start.")
 
@@ -161,14 +162,14 @@ class Domain(ABC):
         raise KeyError(policy)
 
 
-def describe_domain(domain: Domain) -> dict[str, Any]:
+def describe_domain(domain: Domain) -> dict[str, object]:
     """Return the stored form of a domain."""
     return {"kind": domain.kind, "settings": domain.settings()}
 
 
-def rebuild_domain(description: Mapping[str, Any]) -> Domain:
+def rebuild_domain(description: Mapping[str, object]) -> Domain:
     """Undo `describe_domain`."""
-    module, name = _KINDS[description["kind"]]
+    module, name = _KINDS[str(description["kind"])]
     try:
         return getattr(importlib.import_module(module), name).from_settings(description["settings"])
     except ValueError as error:

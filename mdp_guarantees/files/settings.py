@@ -1,9 +1,9 @@
 """Settings that people type: TOML files, and tables of options checked against a dataclass."""
 
-import dataclasses
+import inspect
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from mdp_guarantees.errors import suggestion
 from mdp_guarantees.files.output import PathLike
 
 Settings = TypeVar("Settings")
+Value = TypeVar("Value")
 
 _SIZE_LIMIT = 2**20
 
@@ -30,7 +31,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}. Correct it there.") from error
 
 
-def known_keys(table: Mapping[str, Any], known: Iterable[str], where: str) -> dict[str, Any]:
+def known_keys(table: Mapping[str, Value], known: Iterable[str], where: str) -> dict[str, Value]:
     """Return `table` with its keys spelt as in `known`, whatever their case, dashes or spaces."""
     known, result = list(known), {}
     for typed, value in table.items():
@@ -46,10 +47,11 @@ def known_keys(table: Mapping[str, Any], known: Iterable[str], where: str) -> di
     return result
 
 
-def build_settings(record: type[Settings], table: Mapping[str, Any], where: str) -> Settings:
+def build_settings(
+    record: Callable[..., Settings], table: Mapping[str, object], where: str
+) -> Settings:
     """Build the dataclass `record` from `table`. Lists become tuples."""
-    fields = [field.name for field in dataclasses.fields(record)]  # type: ignore[arg-type]
-    values = known_keys(table, fields, where)
+    values = known_keys(table, inspect.signature(record).parameters, where)
     return record(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
 
 

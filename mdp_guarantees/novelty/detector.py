@@ -1,7 +1,7 @@
 """Open-category detection from rows of features, in scikit-learn's manner."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,10 @@ from mdp_guarantees.novelty.checks import batch_dependence, shared_rows
 from mdp_guarantees.novelty.fraction import FEWEST_ROWS, METHODS, estimate_alien_fraction
 from mdp_guarantees.novelty.inputs import check_rows
 from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
-from mdp_guarantees.novelty.scorers import check_scorer, fit_scorer
+from mdp_guarantees.novelty.scorers import Estimator, check_scorer, fit_scorer
 from mdp_guarantees.novelty.theorem import check_fraction
 from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
+from mdp_guarantees.stats.copies import warn_of_copies
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import samples_needed
 from mdp_guarantees.stats.seeds import Seed, make_rng
@@ -61,7 +62,7 @@ class OpenCategoryDetector(BaseEstimator):
 
     def __init__(
         self,
-        scorer: Any = "nearest-neighbor",
+        scorer: str | Estimator = "nearest-neighbor",
         *,
         alien_fraction: float | str | FractionEstimate = "bt_patrasen",
         miss_rate: float = 0.05,
@@ -98,6 +99,8 @@ class OpenCategoryDetector(BaseEstimator):
         clean = check_rows("clean", clean)
         mixed = clean[:0] if mixture is None else _check_mixture(mixture, names, clean.shape[1])
         classes = None if labels is None else _check_labels(labels, len(clean))
+        for name, rows in (("clean rows", clean), ("mixture rows", mixed)):
+            warn_of_copies(name, (row.tobytes() for row in rows))
 
         # A split that looked at labels or features would leave the held-out rows dependent.
         n_train = self._training_rows(len(clean), has_mixture=mixture is not None)

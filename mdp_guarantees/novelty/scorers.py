@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import IsolationForest
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -20,6 +20,12 @@ _FEWEST_IN_CLASS = 10
 _MOST_CLASSES = 200
 
 
+class Estimator(Protocol):
+    """An anomaly detector of scikit-learn's or PyOD's kind."""
+
+    def fit(self, X: np.ndarray, /) -> object: ...
+
+
 class Scorer(Protocol):
     def score(self, rows: np.ndarray) -> np.ndarray: ...
 
@@ -28,7 +34,7 @@ class Scorer(Protocol):
 class EstimatorScorer:
     """Fitted estimators, one for each known class. A row gets the lowest of their scores."""
 
-    estimators: Sequence[Any]
+    estimators: Sequence[BaseEstimator]
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         if not len(rows):
@@ -36,7 +42,7 @@ class EstimatorScorer:
         return np.min([_strangeness(estimator, rows) for estimator in self.estimators], axis=0)
 
 
-def check_scorer(scorer: Any) -> None:
+def check_scorer(scorer: object) -> None:
     """Refuse what is neither a scorer's name nor an estimator that can score new rows."""
     if isinstance(scorer, str):
         check_choice("scorer", scorer, SCORERS)
@@ -57,7 +63,7 @@ def check_scorer(scorer: Any) -> None:
 
 
 def fit_scorer(
-    scorer: Any, rows: np.ndarray, labels: np.ndarray | None, rng: np.random.Generator
+    scorer: str | Estimator, rows: np.ndarray, labels: np.ndarray | None, rng: np.random.Generator
 ) -> Scorer:
     """Fit a copy of `scorer`, once for each class if there are labels."""
     if isinstance(scorer, str) and scorer == "nearest-neighbor":
@@ -77,7 +83,7 @@ def _forest(n_rows: int) -> IsolationForest:
     return IsolationForest(n_estimators=N_TREES, max_samples=per_tree)
 
 
-def _seed(estimator: Any, rng: np.random.Generator) -> None:
+def _seed(estimator: BaseEstimator, rng: np.random.Generator) -> None:
     """Seed whatever would otherwise draw from NumPy's global generator."""
     if hasattr(estimator, "get_params"):
         for name, value in estimator.get_params().items():
@@ -103,7 +109,7 @@ def _classes(rows: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     return [rows[labels == name] for name in names[enough]]
 
 
-def _strangeness(estimator: Any, rows: np.ndarray) -> np.ndarray:
+def _strangeness(estimator: BaseEstimator, rows: np.ndarray) -> np.ndarray:
     """scikit-learn's score_samples is higher for normal rows, PyOD's decision_function lower."""
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     if hasattr(last, "decision_scores_") or not hasattr(estimator, "score_samples"):

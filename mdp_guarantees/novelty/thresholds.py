@@ -9,6 +9,7 @@ from mdp_guarantees.errors import TooFewError, warn
 from mdp_guarantees.novelty.inputs import check_scores
 from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
 from mdp_guarantees.novelty.theorem import check_fraction, recall_slack, sample_size
+from mdp_guarantees.stats.copies import warn_of_multiples
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
 
@@ -39,6 +40,7 @@ def false_alarm_threshold(
             f"got {len(clean)}. Collect more or raise false_alarm_rate.",
             needed,
         )
+    warn_of_multiples("clean scores", np.sort(clean))
     threshold = float(conformal_threshold(clean, false_alarm_rate, confidence))
     return AlarmThreshold(
         threshold=threshold,
@@ -87,6 +89,8 @@ def missed_alarm_threshold(
                 "Give an alien fraction, or bound false alarms on the clean rows alone."
             )
     alpha = check_fraction(alien_fraction)
+    warn_of_multiples("clean scores", clean)
+    warn_of_multiples("mixture scores", mixture)
     slack = recall_slack(len(clean), len(mixture), alpha, confidence)
     threshold, lowest = _cut(clean, mixture, alpha, miss_rate, isotonic)
 

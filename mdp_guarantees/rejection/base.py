@@ -1,18 +1,19 @@
 """What the estimators share: how a rejection is reported, and how rows are held out."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pandas import isna
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
+from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mdp_guarantees.rejection.checks import warn_if_trained_on
+from mdp_guarantees.rejection.rows import Rows, row_bytes, take
+from mdp_guarantees.stats.copies import warn_of_copies
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.seeds import draw_seed
 
@@ -20,7 +21,10 @@ from mdp_guarantees.stats.seeds import draw_seed
 class Classifier(ClassifierMixin, BaseEstimator):
     """A classifier that hands X as it came to the estimators inside it."""
 
-    def _start_fit(self, X: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
+    #: Whether it gives a guarantee, which needs independent rows.
+    _guarantees = False
+
+    def _start_fit(self, X: Rows, y: ArrayLike) -> tuple[Rows, np.ndarray]:
         """Record the columns and the classes. Returns X, ready for indexing, and y as an array."""
         self._fitted = False
         validate_data(self, X, y, skip_check_array=True)
@@ -28,10 +32,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         _check_labels(labels)
         X = indexable(X)[0]
         check_consistent_length(X, labels)
-        self.classes_ = np.unique(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if self._guarantees:
+            pairs = zip(row_bytes(X), codes.tolist(), strict=True)
+            warn_of_copies("rows", (row + code.to_bytes(8) for row, code in pairs))
         return X, labels
 
-    def _start_predict(self, X: Any) -> Any:
+    def _start_predict(self, X: Rows) -> Rows:
         """Check that X has the columns seen in `fit`."""
         check_is_fitted(self)
         X = indexable(X)[0]
@@ -40,8 +47,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return X
 
     def _hold_out(
-        self, estimator: Any, X: Any, y: np.ndarray, share: float, rng: np.random.Generator
-    ) -> tuple[Any, Any, np.ndarray]:
+        self,
+        estimator: BaseEstimator,
+        X: Rows,
+        y: np.ndarray,
+        share: float,
+        rng: np.random.Generator,
+    ) -> tuple[BaseEstimator, Rows, np.ndarray]:
         """Return the fitted estimator and the rows, X and y, that it has not seen.
 
         A `FrozenEstimator` is used as it is, and every row is held out.
@@ -57,6 +69,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"y holds labels such as {self.classes_.item(0)!r}, but the frozen estimator "
                 f"predicts labels such as {estimator.classes_.item(0)!r}. Spell them the same way."
             )
+        warn_if_trained_on(estimator, X, y)
         self.classes_ = np.union1d(self.classes_, estimator.classes_)
         return estimator, X, y
 
@@ -70,7 +83,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return getattr(self, "_fitted", False)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         values = self.get_params(deep=False).values()
         inner = [get_tags(v).input_tags for v in values if isinstance(v, BaseEstimator)]
@@ -82,15 +95,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
 class Rejector(Classifier):
     """A classifier that may reject. Subclasses write `_decide`."""
 
-    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's best label, and whether it is accepted."""
         raise NotImplementedError
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """Return the best label of every row, rejected or not. Act on it only where `accepts`."""
         return self._decide(self._start_predict(X))[0]
 
-    def accepts(self, X: Any) -> np.ndarray:
+    def accepts(self, X: Rows) -> np.ndarray:
         """Return booleans of shape (n,): False where the answer is "I don't know"."""
         return self._decide(self._start_predict(X))[1]
 
@@ -100,15 +113,15 @@ class ScoredRejector(Rejector):
 
     threshold_: float
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's best label and its score."""
         raise NotImplementedError
 
-    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         labels, scores = self._rate(X)
         return labels, scores >= self.threshold_
 
-    def accept_scores(self, X: Any) -> np.ndarray:
+    def accept_scores(self, X: Rows) -> np.ndarray:
         """Return scores of shape (n,). A row is accepted if its score is at least `threshold_`."""
         return self._rate(self._start_predict(X))[1]
 
@@ -121,7 +134,7 @@ def _check_labels(labels: np.ndarray) -> None:
     check_classification_targets(labels)
 
 
-def seeded(estimator: Any, rng: np.random.Generator) -> Any:
+def seeded(estimator: BaseEstimator, rng: np.random.Generator) -> BaseEstimator:
     """Return an unfitted copy, in which every `random_state` left at None has a seed."""
     estimator = clone(estimator)
     if isinstance(estimator, FrozenEstimator):
@@ -154,17 +167,7 @@ def split_rows(n: int, share: float, rng: np.random.Generator) -> tuple[np.ndarr
     return order[held:], order[:held]
 
 
-def take(X: Any, rows: np.ndarray) -> Any:
-    """Return rows by position, keeping the kind of table."""
-    return _safe_indexing(X, rows)
-
-
-def dense(X: Any) -> Any:
-    """Return what a transformer gave as something that NumPy can read."""
-    return X.toarray() if sparse.issparse(X) else X
-
-
-def require_method(name: str, estimator: Any, *methods: str, fix: str) -> None:
+def require_method(name: str, estimator: object, *methods: str, fix: str) -> None:
     """Refuse an estimator that has none of the methods."""
     if isinstance(estimator, type) or not any(hasattr(estimator, m) for m in methods):
         raise ValueError(
@@ -172,7 +175,7 @@ def require_method(name: str, estimator: Any, *methods: str, fix: str) -> None:
         )
 
 
-def refuse_frozen(owner: Classifier, estimator: Any, instead: str) -> None:
+def refuse_frozen(owner: Classifier, estimator: BaseEstimator, instead: str) -> None:
     """Refuse a frozen estimator where the method has to train its own."""
     if isinstance(estimator, FrozenEstimator):
         raise ValueError(

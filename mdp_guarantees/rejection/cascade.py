@@ -1,17 +1,19 @@
 """Vocabulary reduction: a fast model narrows the labels, and a slow one settles the rest."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from mdp_guarantees.errors import TooFewError
-from mdp_guarantees.rejection.base import Classifier, require_method, seeded, split_rows, take
+from mdp_guarantees.rejection.base import Classifier, require_method, seeded, split_rows
 from mdp_guarantees.rejection.class_scores import PROBABILITY_FIX, class_scores
+from mdp_guarantees.rejection.rows import Rows, take
 from mdp_guarantees.rejection.searches import rows_needed
 from mdp_guarantees.stats.binomial import upper_bound
 from mdp_guarantees.stats.levels import check_probability, percent
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 
 class ConformalCascade(Classifier):
@@ -41,15 +43,17 @@ class ConformalCascade(Classifier):
             label on at most this share of future rows drawn like them.
     """
 
+    _guarantees = True
+
     def __init__(
         self,
-        fast: Any,
-        slow: Any,
+        fast: BaseEstimator,
+        slow: BaseEstimator,
         *,
         budget: float = 1 / 3,
         confidence: float = 0.95,
         calibration_size: float = 0.25,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.fast = fast
         self.slow = slow
@@ -58,7 +62,7 @@ class ConformalCascade(Classifier):
         self.calibration_size = calibration_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train both models, size the sets to the budget, and bound their miss rate."""
         check_probability("budget", self.budget)
         check_probability("confidence", self.confidence)
@@ -107,7 +111,7 @@ class ConformalCascade(Classifier):
             )
         return float(candidates[np.argmax(shares <= self.budget)])
 
-    def predict_sets(self, X: Any) -> np.ndarray:
+    def predict_sets(self, X: Rows) -> np.ndarray:
         """Return the fast model's sets, booleans of shape (n, classes).
 
         The slow model is run on the rows whose set does not hold exactly one label.
@@ -115,7 +119,7 @@ class ConformalCascade(Classifier):
         X = self._start_predict(X)
         return class_scores(self.fast_, X, self.classes_) >= self.threshold_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """Return a label for every row."""
         sets = self.predict_sets(X)
         best = sets.argmax(axis=1)

@@ -1,9 +1,10 @@
 """Chow's rule: reject when even the likeliest class is not likely enough."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedKFold
@@ -11,8 +12,9 @@ from sklearn.model_selection import StratifiedKFold
 from mdp_guarantees.errors import check_choice
 from mdp_guarantees.rejection.base import ScoredRejector, require_method, seeded
 from mdp_guarantees.rejection.class_scores import best_and_score
+from mdp_guarantees.rejection.rows import Rows
 from mdp_guarantees.stats.levels import check_probability, exact
-from mdp_guarantees.stats.seeds import draw_seed, make_rng
+from mdp_guarantees.stats.seeds import Seed, draw_seed, make_rng
 
 
 class ChowRejector(ScoredRejector):
@@ -31,18 +33,18 @@ class ChowRejector(ScoredRejector):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         cost: float = 0.1,
         calibration: str | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.cost = cost
         self.calibration = calibration
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Fit the estimator, and calibrate its probabilities if asked."""
         self.threshold_ = float(1 - exact(check_probability("cost", self.cost)))
         X, labels = self._start_fit(X, y)
@@ -54,7 +56,7 @@ class ChowRejector(ScoredRejector):
             )
         else:
             method = check_choice("calibration", self.calibration, ("sigmoid", "isotonic"))
-            folds: Any = StratifiedKFold(shuffle=True, random_state=draw_seed(rng))
+            folds = StratifiedKFold(shuffle=True, random_state=draw_seed(rng))
             if isinstance(estimator, FrozenEstimator):
                 self._require_its_classes(estimator)
             estimator = CalibratedClassifierCV(estimator, method=method, cv=folds, ensemble=False)
@@ -70,5 +72,5 @@ class ChowRejector(ScoredRejector):
                 f"{frozen.classes_.tolist()}; got {self.classes_.tolist()}. Pass rows of each."
             )
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         return best_and_score(self.estimator_, X, self.classes_)

@@ -1,13 +1,14 @@
 """Reading a fitted classifier's outputs, with one column per class."""
 
-from typing import Any
-
 import numpy as np
+from sklearn.base import BaseEstimator
+
+from mdp_guarantees.rejection.rows import Rows
 
 PROBABILITY_FIX = "Wrap it in scikit-learn's CalibratedClassifierCV to give it probabilities."
 
 
-def class_scores(estimator: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+def class_scores(estimator: BaseEstimator, X: Rows, classes: np.ndarray) -> np.ndarray:
     """Return probabilities, or else decision values, of shape (n, classes).
 
     A class that the estimator never saw gets probability 0, or a decision value of -inf.
@@ -31,7 +32,9 @@ def class_scores(estimator: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     return scores
 
 
-def best_and_score(estimator: Any, X: Any, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def best_and_score(
+    estimator: BaseEstimator, X: Rows, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's best label and how far to trust it.
 
     The score is a rejector's own, the top probability, or the top decision value's lead.

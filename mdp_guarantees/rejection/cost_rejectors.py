@@ -1,11 +1,13 @@
 """Classifiers that reject when that is the cheapest action."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
 from sklearn.utils.validation import has_fit_parameter
 
 from mdp_guarantees.errors import check_choice
@@ -18,7 +20,8 @@ from mdp_guarantees.rejection.base import (
 )
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.costs import METHODS, check_costs, cost_thresholds
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.rejection.rows import Rows
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 SCORERS = ("predict_proba", "decision_function")
 
@@ -41,12 +44,12 @@ class CostRejector(Rejector):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         costs: ArrayLike,
         method: str = "isotonic",
         calibration_size: float = 0.25,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.costs = costs
@@ -54,7 +57,7 @@ class CostRejector(Rejector):
         self.calibration_size = calibration_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train on some rows and set the thresholds on the others."""
         check_costs(self.costs)
         check_choice("method", self.method, METHODS)
@@ -71,17 +74,17 @@ class CostRejector(Rejector):
         self._fitted = True
         return self
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Rows) -> np.ndarray:
         scores = class_scores(self.estimator_, X, self.classes_)
         has_probabilities = hasattr(self.estimator_, "predict_proba")
         return scores[:, 1] if has_probabilities else scores[:, 1] - scores[:, 0]
 
-    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores, cuts = self._scores(X), self.thresholds_
         labels = self.classes_[(scores >= cuts.forced).astype(int)]
         return labels, (scores < cuts.lower) | (scores >= cuts.upper)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
@@ -100,12 +103,14 @@ class OneVsRestRejector(Rejector):
         random_state: Seeds the estimator if it has no seed.
     """
 
-    def __init__(self, estimator: Any, *, cost: float = 0.1, random_state: Any = None) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, *, cost: float = 0.1, random_state: Seed = None
+    ) -> None:
         self.estimator = estimator
         self.cost = cost
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train one copy of the estimator per class."""
         cost = check_cost(self.cost)
         refuse_frozen(self, self.estimator, "ChowRejector")
@@ -124,7 +129,7 @@ class OneVsRestRejector(Rejector):
         self._fitted = True
         return self
 
-    def _decide(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         margins = np.column_stack(
             [
                 each.decision_function(X)
@@ -136,7 +141,7 @@ class OneVsRestRejector(Rejector):
         return self.classes_[margins.argmax(axis=1)], (margins > 0).sum(axis=1) == 1
 
 
-def _weight_keyword(estimator: Any) -> str:
+def _weight_keyword(estimator: BaseEstimator) -> str:
     """Return the argument of `fit` that takes weights to the final classifier."""
     prefix = ""
     while isinstance(estimator, Pipeline):

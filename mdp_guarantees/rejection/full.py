@@ -1,20 +1,21 @@
 """Full conformal prediction sets: every row both trains and calibrates."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator
 
-from mdp_guarantees.rejection.base import refuse_frozen, seeded, take
+from mdp_guarantees.rejection.base import refuse_frozen, seeded
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.neighbors import ratio
-from mdp_guarantees.rejection.row_draws import row_uniforms
+from mdp_guarantees.rejection.rows import Rows, row_uniforms, take
 from mdp_guarantees.rejection.sets import SetClassifier, coordinates
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 MAX_ROWS = 20_000
 MAX_ROWS_TO_REFIT = 2_000
@@ -40,13 +41,13 @@ class FullConformalClassifier(SetClassifier):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
         delta: float = 0.05,
         nonconformity: str = "probability",
         smoothed: bool = False,
         class_conditional: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.delta = delta
@@ -55,7 +56,7 @@ class FullConformalClassifier(SetClassifier):
         self.class_conditional = class_conditional
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Store the rows. The work is done when predicting."""
         self._check_settings()
         refuse_frozen(self, self.estimator, "ConformalClassifier")
@@ -71,15 +72,15 @@ class FullConformalClassifier(SetClassifier):
         self._codes = np.searchsorted(self.classes_, labels)
         self._record_calibration(self._codes, rng, "Collect more rows or raise delta.")
         if self.estimator is None:
-            self._rows = coordinates(None, X).copy()
-            self._same, self._other = _nearest(self._rows, self._codes)
+            self._points = coordinates(None, X).copy()
+            self._same, self._other = _nearest(self._points, self._codes)
         else:
             self._rows = take(X, np.arange(len(labels)))
             self._order_key = rng.bytes(16)
         self._fitted = True
         return self
 
-    def _test(self, X: Any, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _test(self, X: Rows, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self._check_work(uniforms.size)
         p_values, own = np.empty(uniforms.shape), np.empty(uniforms.shape)
         rescore = self._update_neighbors if self.estimator is None else self._refit
@@ -100,18 +101,18 @@ class FullConformalClassifier(SetClassifier):
                 f"queries a call; got {pairs // classes:,}. Pass fewer, or use ConformalClassifier."
             )
 
-    def _update_neighbors(self, X: Any) -> Iterator[tuple[np.ndarray, float]]:
+    def _update_neighbors(self, X: Rows) -> Iterator[tuple[np.ndarray, float]]:
         """Yield the stored rows' scores and the query's, for each query and then each label."""
         members = self._codes == np.arange(len(self.classes_))[:, None]
         for query in coordinates(None, X):
-            distances = cdist(query[None], self._rows)[0]
+            distances = cdist(query[None], self._points)[0]
             if_same = ratio(np.minimum(self._same, distances), self._other)
             if_other = ratio(self._same, np.minimum(self._other, distances))
             for member in members:
                 same, other = distances[member].min(), distances[~member].min(initial=np.inf)
                 yield np.where(member, if_same, if_other), float(ratio(same, other))
 
-    def _refit(self, X: Any) -> Iterator[tuple[np.ndarray, float]]:
+    def _refit(self, X: Rows) -> Iterator[tuple[np.ndarray, float]]:
         """As `_update_neighbors`, with a new fit each time."""
         n = len(self._codes)
         for position, draw in enumerate(row_uniforms(X, self._order_key)):
@@ -144,9 +145,9 @@ def _nearest(points: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndar
     return same, other
 
 
-def _append(rows: Any, query: Any) -> Any:
+def _append(rows: Rows, query: Rows) -> Rows:
     if sparse.issparse(rows):
         return sparse.vstack([rows, query], format="csr")
     if isinstance(rows, pd.DataFrame):
         return pd.concat([rows, pd.DataFrame(query, columns=rows.columns)], ignore_index=True)
-    return np.concatenate([rows, query])
+    return np.concatenate([np.asarray(rows), np.asarray(query)])

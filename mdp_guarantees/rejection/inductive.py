@@ -1,17 +1,19 @@
 """Inductive (split) conformal prediction sets."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from mdp_guarantees.rejection.base import seeded, split_rows, take
+from mdp_guarantees.rejection.base import seeded, split_rows
 from mdp_guarantees.rejection.class_scores import class_scores
 from mdp_guarantees.rejection.neighbors import ClassNeighbors
+from mdp_guarantees.rejection.rows import Rows, take
 from mdp_guarantees.rejection.sets import SetClassifier, coordinates
 from mdp_guarantees.stats.levels import check_probability
 from mdp_guarantees.stats.ranks import conformal_p_values
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 
 class ConformalClassifier(SetClassifier):
@@ -37,14 +39,14 @@ class ConformalClassifier(SetClassifier):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
         delta: float = 0.05,
         nonconformity: str = "probability",
         smoothed: bool = False,
         class_conditional: bool = False,
         calibration_size: float = 0.25,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.delta = delta
@@ -54,7 +56,7 @@ class ConformalClassifier(SetClassifier):
         self.calibration_size = calibration_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train on some rows and score the others."""
         self._check_settings()
         share = check_probability("calibration_size", self.calibration_size)
@@ -77,20 +79,20 @@ class ConformalClassifier(SetClassifier):
         self._fitted = True
         return self
 
-    def _fit_neighbors(self, X: Any, labels: np.ndarray, rng: np.random.Generator) -> None:
+    def _fit_neighbors(self, X: Rows, labels: np.ndarray, rng: np.random.Generator) -> None:
         self.estimator_ = (
             None if self.estimator is None else seeded(self.estimator, rng).fit(X, labels)
         )
         codes = np.searchsorted(self.classes_, labels)
         self._neighbors = ClassNeighbors(coordinates(self.estimator_, X), codes, len(self.classes_))
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Rows) -> np.ndarray:
         if self._neighbors is not None:
             return self._neighbors.scores(coordinates(self.estimator_, X))
         # -P ranks rows as 1 - P does, without rounding small probabilities into ties.
         return -class_scores(self.estimator_, X, self.classes_)
 
-    def _test(self, X: Any, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _test(self, X: Rows, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores = self._scores(X)
         if not self.class_conditional:
             return conformal_p_values(self._sorted_scores, scores, uniforms), scores

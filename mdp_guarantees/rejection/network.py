@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,12 +20,13 @@ DROPOUTS = {
     nn.Dropout2d: functional.dropout2d,
     nn.Dropout3d: functional.dropout3d,
 }
+_Drop = Callable[[torch.Tensor, float], torch.Tensor]
 
 
 class ThreeHeads(nn.Module):
     """A backbone that feeds a classifier, an auxiliary classifier and a selector."""
 
-    def __init__(self, backbone: Any, example: torch.Tensor, n_classes: int) -> None:
+    def __init__(self, backbone: nn.Module | None, example: torch.Tensor, n_classes: int) -> None:
         super().__init__()
         if backbone is not None and not isinstance(backbone, nn.Module):
             raise ValueError(f"backbone={backbone!r} must be a torch.nn.Module, or None.")
@@ -73,7 +73,7 @@ def selective_loss(
     return ALPHA * selective + (1 - ALPHA) * functional.cross_entropy(auxiliary, codes)
 
 
-def find_device(name: Any) -> torch.device:
+def find_device(name: str) -> torch.device:
     """Return the device, once a tensor has been placed on it."""
     try:
         return torch.zeros(1, device=name).device
@@ -97,7 +97,7 @@ def train(
     X: np.ndarray,
     codes: np.ndarray,
     *,
-    backbone: Any,
+    backbone: nn.Module | None,
     n_classes: int,
     method: str,
     accept_rate: float,
@@ -160,7 +160,7 @@ def rate(
     return np.concatenate(best), np.concatenate(scores).astype(float)
 
 
-def _dropouts(network: ThreeHeads) -> list[tuple[nn.Module, Any]]:
+def _dropouts(network: ThreeHeads) -> list[tuple[nn.Module, _Drop]]:
     return [
         (layer, drop)
         for layer in network.modules()
@@ -178,7 +178,9 @@ def _dropout_variance(network: ThreeHeads, rows: torch.Tensor, codes: torch.Tens
     with ExitStack() as hooks:
         for layer, drop in _dropouts(network):
 
-            def mask(layer: nn.Module, _: Any, out: torch.Tensor, drop: Any = drop) -> torch.Tensor:
+            def mask(
+                layer: nn.Module, _: object, out: torch.Tensor, drop: _Drop = drop
+            ) -> torch.Tensor:
                 return out * drop(torch.ones_like(out[:1]), layer.p)
 
             hooks.enter_context(layer.register_forward_hook(mask))

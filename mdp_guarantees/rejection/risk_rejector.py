@@ -1,15 +1,18 @@
 """`risk_threshold` around a classifier."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from mdp_guarantees.errors import warn
 from mdp_guarantees.rejection.base import ScoredRejector, require_method
 from mdp_guarantees.rejection.class_scores import best_and_score
-from mdp_guarantees.rejection.thresholds import check_search, risk_threshold
+from mdp_guarantees.rejection.rows import Rows
+from mdp_guarantees.rejection.thresholds import check_search, find_threshold
 from mdp_guarantees.stats.levels import check_probability
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.stats.seeds import Seed, make_rng
 
 
 class RiskRejector(ScoredRejector):
@@ -30,16 +33,18 @@ class RiskRejector(ScoredRejector):
         threshold_: The `RiskThreshold`, with its `promise`.
     """
 
+    _guarantees = True
+
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         risk: float = 0.02,
         confidence: float = 0.95,
         method: str = "binomial",
         grid: ArrayLike | None = None,
         calibration_size: float = 0.25,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.risk = risk
@@ -49,7 +54,7 @@ class RiskRejector(ScoredRejector):
         self.calibration_size = calibration_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train on some rows and set the threshold on the others."""
         check_probability("risk", self.risk)
         check_probability("confidence", self.confidence)
@@ -61,7 +66,7 @@ class RiskRejector(ScoredRejector):
             self.estimator, X, labels, self.calibration_size, make_rng(self.random_state)
         )
         predicted, scores = self._rate(X)
-        self.threshold_ = risk_threshold(
+        self.threshold_ = find_threshold(
             scores,
             predicted == labels,
             risk=self.risk,
@@ -69,8 +74,10 @@ class RiskRejector(ScoredRejector):
             method=self.method,
             grid=self.grid,
         )
+        if self.threshold_.reason is not None:
+            warn(self.threshold_.promise)
         self._fitted = True
         return self
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         return best_and_score(self.estimator_, X, self.classes_)

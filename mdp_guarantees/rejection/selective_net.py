@@ -1,18 +1,24 @@
 """SelectiveNet and its two baselines as a scikit-learn classifier."""
 
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 
 from mdp_guarantees.errors import TooFewError, check_choice, check_count, import_extra
-from mdp_guarantees.rejection.base import ScoredRejector, dense, seeded, split_rows, take
+from mdp_guarantees.rejection.base import ScoredRejector, seeded, split_rows
+from mdp_guarantees.rejection.rows import Rows, dense, take
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
-from mdp_guarantees.stats.seeds import make_rng
+from mdp_guarantees.stats.seeds import Seed, make_rng
+
+if TYPE_CHECKING:
+    from torch import nn
 
 METHODS = ("selectivenet", "softmax-response", "mc-dropout")
 
@@ -43,19 +49,21 @@ class SelectiveNet(ScoredRejector):
         network_: The trained `torch.nn.Module`.
     """
 
+    _guarantees = True
+
     def __init__(
         self,
-        backbone: Any = None,
+        backbone: "nn.Module | None" = None,
         *,
         accept_rate: float = 0.8,
         method: str = "selectivenet",
         epochs: int = 40,
         batch_size: int = 128,
         learning_rate: float = 0.003,
-        preprocessor: Any = None,
+        preprocessor: BaseEstimator | None = None,
         calibration_size: float = 0.25,
         device: str = "cpu",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.backbone = backbone
         self.accept_rate = accept_rate
@@ -68,19 +76,20 @@ class SelectiveNet(ScoredRejector):
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Train on some rows and set the threshold on the others."""
         import_extra("torch", extra="torch", purpose="SelectiveNet")
         from mdp_guarantees.rejection import network
 
         delta = 1 - exact(check_probability("accept_rate", self.accept_rate))
-        settings: dict[str, Any] = {
-            "method": check_choice("method", self.method, METHODS),
-            "epochs": check_count("epochs", self.epochs),
-            "batch_size": check_count("batch_size", self.batch_size, least=2),
-            "learning_rate": check_probability("learning_rate", self.learning_rate),
-            "device": network.find_device(self.device),
-        }
+        train_network = partial(
+            network.train,
+            method=check_choice("method", self.method, METHODS),
+            epochs=check_count("epochs", self.epochs),
+            batch_size=check_count("batch_size", self.batch_size, least=2),
+            learning_rate=check_probability("learning_rate", self.learning_rate),
+            device=network.find_device(self.device),
+        )
         share = check_probability("calibration_size", self.calibration_size)
         X, labels = self._start_fit(X.detach().cpu().numpy() if hasattr(X, "detach") else X, y)
         rng = make_rng(self.random_state)
@@ -97,34 +106,33 @@ class SelectiveNet(ScoredRejector):
         if self.preprocessor_ is not None:
             self.preprocessor_.fit(take(X, train), labels[train])
         self._seed, self._method = int(rng.integers(2**63)), self.method
-        self.network_ = network.train(
+        self.network_ = train_network(
             self._inputs(take(X, train)),
             np.searchsorted(self.classes_, labels[train]),
             backbone=self.backbone,
             n_classes=len(self.classes_),
             accept_rate=self.accept_rate,
             seed=self._seed,
-            **settings,
         )
         self.threshold_ = -float(conformal_threshold(-self._rate(take(X, held))[1], delta))
         self._fitted = True
         return self
 
-    def _new_preprocessor(self, rng: np.random.Generator) -> Any:
+    def _new_preprocessor(self, rng: np.random.Generator) -> BaseEstimator | None:
         if self.preprocessor is not None:
             return seeded(self.preprocessor, rng)
         if self.backbone is None:
             return make_pipeline(FunctionTransformer(_flatten), StandardScaler())
         return None
 
-    def _start_predict(self, X: Any) -> Any:
+    def _start_predict(self, X: Rows) -> Rows:
         return super()._start_predict(X.detach().cpu().numpy() if hasattr(X, "detach") else X)
 
-    def _inputs(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: Rows) -> np.ndarray:
         X = X if self.preprocessor_ is None else self.preprocessor_.transform(X)
         return check_array(dense(X), dtype=np.float32, order="C", allow_nd=True)
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         from mdp_guarantees.rejection.network import rate
 
         codes, scores = rate(
@@ -136,12 +144,12 @@ class SelectiveNet(ScoredRejector):
         )
         return self.classes_[codes], scores
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
 
 
-def _flatten(X: Any) -> np.ndarray:
+def _flatten(X: Rows) -> np.ndarray:
     X = check_array(dense(X), allow_nd=True)
     return X.reshape(len(X), -1)

@@ -1,17 +1,20 @@
 """Support vector machines that learn to reject, as quadratic programmes solved through cvxpy."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.kernel_approximation import Nystroem
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 
 from mdp_guarantees.errors import check_choice, check_count, import_extra
-from mdp_guarantees.rejection.base import ScoredRejector, check_cost, dense, seeded
-from mdp_guarantees.stats.seeds import draw_seed, make_rng
+from mdp_guarantees.rejection.base import ScoredRejector, check_cost, seeded
+from mdp_guarantees.rejection.rows import Rows, dense
+from mdp_guarantees.stats.seeds import Seed, draw_seed, make_rng
 
 KERNELS = ("linear", "rbf", "laplacian", "poly")
 MAX_ROWS = 20_000
@@ -22,11 +25,11 @@ MAX_ENTRIES = 2_000_000
 class _RejectingSVM(ScoredRejector):
     """The features, limits and solver that both machines use."""
 
-    preprocessor: Any
+    preprocessor: BaseEstimator | None
     n_components: int
 
     def _prepare(
-        self, X: Any, y: ArrayLike, kernels: list[str], rng: np.random.Generator
+        self, X: Rows, y: ArrayLike, kernels: list[str], rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the preprocessed rows and labels of -1 and +1, if the programme is in bounds."""
         components = check_count("n_components", self.n_components)
@@ -42,7 +45,7 @@ class _RejectingSVM(ScoredRejector):
         _check_size(n, sum(X.shape[1] if k == "linear" else min(components, n) for k in kernels))
         return dense(X), np.where(labels == self.classes_[1], 1.0, -1.0)
 
-    def _inputs(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: Rows) -> np.ndarray:
         X = X if self.preprocessor_ is None else self.preprocessor_.transform(X)
         return dense(check_array(X, accept_sparse=True, dtype=float))
 
@@ -59,7 +62,7 @@ class _RejectingSVM(ScoredRejector):
         )
         return _Function(features.fit(X))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
@@ -109,8 +112,8 @@ class DoubleHingeSVM(_RejectingSVM):
         gamma: float | None = None,
         threshold: float = 0.5,
         n_components: int = 150,
-        preprocessor: Any = None,
-        random_state: Any = None,
+        preprocessor: BaseEstimator | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.cost = cost
         self.C = C
@@ -121,7 +124,7 @@ class DoubleHingeSVM(_RejectingSVM):
         self.preprocessor = preprocessor
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Solve for f."""
         cost, rng = check_cost(self.cost), make_rng(self.random_state)
         _check_positive(C=self.C, gamma=1 if self.gamma is None else self.gamma)
@@ -138,12 +141,12 @@ class DoubleHingeSVM(_RejectingSVM):
         self._fitted = True
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Rows) -> np.ndarray:
         """Return f, shape (n,): positive for the second of `classes_`."""
         X = self._start_predict(X)
         return self._f(self._inputs(X))
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         values = self._f(self._inputs(X))
         return self.classes_[(values > 0).astype(int)], np.abs(values)
 
@@ -172,8 +175,8 @@ class CHRSVM(_RejectingSVM):
         rejector_kernel: str = "rbf",
         rejector_gamma: float | None = None,
         n_components: int = 150,
-        preprocessor: Any = None,
-        random_state: Any = None,
+        preprocessor: BaseEstimator | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.cost = cost
         self.C = C
@@ -186,7 +189,7 @@ class CHRSVM(_RejectingSVM):
         self.preprocessor = preprocessor
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Rows, y: ArrayLike) -> Self:
         """Solve for f and r."""
         cost, rng = check_cost(self.cost), make_rng(self.random_state)
         gammas = {"gamma": self.gamma, "rejector_gamma": self.rejector_gamma}
@@ -208,17 +211,21 @@ class CHRSVM(_RejectingSVM):
         self._fitted = True
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Rows) -> np.ndarray:
         """Return f, shape (n,): positive for the second of `classes_`."""
         X = self._start_predict(X)
         return self._f(self._inputs(X))
 
-    def _rate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         X = self._inputs(X)
         return self.classes_[(self._f(X) > 0).astype(int)], self._r(X)
 
 
-def _minimise(X: np.ndarray, parts: list[tuple[_Function, np.ndarray, float]], hinges: Any) -> None:
+def _minimise(
+    X: np.ndarray,
+    parts: list[tuple[_Function, np.ndarray, float]],
+    hinges: Callable[..., list[object]],
+) -> None:
     """Fit each (function, sign per row, C) to the sum over rows of max(0, *hinges(values))."""
     cp = import_extra("cvxpy", extra="svm", purpose="An SVM that rejects")
     unknowns, values, constraints, penalty = [], [], [], 0
@@ -248,7 +255,7 @@ def _minimise(X: np.ndarray, parts: list[tuple[_Function, np.ndarray, float]], h
         function.weights, function.bias = weights.value, float(bias.value)
 
 
-def _check_positive(**values: Any) -> None:
+def _check_positive(**values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, Real) or not 0 < float(value) < math.inf:
             raise ValueError(f"{name}={value!r} must be a positive number, such as 1.0.")

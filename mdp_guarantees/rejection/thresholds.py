@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mdp_guarantees.errors import check_choice, warn
 from mdp_guarantees.rejection import searches, small_sample
 from mdp_guarantees.rejection.outcomes import Outcomes, check_scores
+from mdp_guarantees.stats.copies import warn_of_multiples
 from mdp_guarantees.stats.levels import check_probability, exact, percent
 
 METHODS = ("binomial", "massart", "bisection", "fixed-sequence", "small-sample")
@@ -109,7 +110,7 @@ def risk_threshold(
         the outcomes then select.
     """
     threshold = find_threshold(
-        scores, correct, risk=risk, confidence=confidence, method=method, grid=grid
+        scores, correct, risk=risk, confidence=confidence, method=method, grid=grid, copies=True
     )
     if threshold.reason is not None:
         warn(threshold.promise)
@@ -124,11 +125,14 @@ def find_threshold(
     confidence: float,
     method: str,
     grid: ArrayLike | None = None,
+    copies: bool = False,
 ) -> RiskThreshold:
-    """`risk_threshold` without the warning, for callers that word a failure themselves."""
+    """`risk_threshold` for callers that word a failure themselves. `copies` looks for those."""
     risk, confidence = check_probability("risk", risk), check_probability("confidence", confidence)
     given = check_search(method, grid)
     outcomes = Outcomes(scores, correct)
+    if copies:
+        warn_of_multiples("scores", outcomes.scores)
     alpha = float(1 - exact(confidence))
     if method == "massart":
         thresholds, bounds = searches.massart(outcomes, alpha)

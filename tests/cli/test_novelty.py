@@ -27,6 +27,7 @@ def result(cli, *options):
     return json.loads(outcome.out)
 
 
+@pytest.mark.slow
 def test_writes_the_rows_that_the_detector_flags(cli, tables):
     outcome = cli(*COMMAND, "--alien-fraction", 0.4, "--out", "out")
     detector = OpenCategoryDetector(alien_fraction=0.4, random_state=0).fit(*tables)
@@ -41,6 +42,7 @@ def test_writes_the_rows_that_the_detector_flags(cli, tables):
     assert again.code == 2 and "never overwritten" in again.err
 
 
+@pytest.mark.slow
 def test_an_estimate_is_not_certified_and_an_overestimate_warns(cli, tables):
     assert "not certified" in cli(*COMMAND).out
     assert "Warning: The threshold raises false" in cli(*COMMAND, "--alien-fraction", 0.6).err
@@ -52,6 +54,7 @@ def test_bounds_false_alarms_instead(cli, tables):
     assert 195 <= found["n_flagged"] <= 210
 
 
+@pytest.mark.slow
 def test_ids_labels_and_text_are_carried_along_and_change_nothing(cli, tables):
     expected = result(cli, "--alien-fraction", 0.4)
     clean, mixture = tables
@@ -67,6 +70,7 @@ def test_ids_labels_and_text_are_carried_along_and_change_nothing(cli, tables):
     assert set(flagged.ID) < set(ids) and set(flagged.NOTE) == {"'=1+1"}
 
 
+@pytest.mark.slow
 def test_chooses_columns_and_fits_a_forest_for_each_class(cli, tables):
     clean, mixture = tables
     labels = np.where(clean.speed > 0, "fast", "slow")
@@ -113,3 +117,69 @@ def test_bad_tables_are_named(cli, tables):
     assert "mixture.csv, line 5: load is empty" in cli(*COMMAND).err
     mixture.rename(index={499: "Total"}).to_csv("mixture.csv")
     assert "line 501 is a row of totals" in cli(*COMMAND).err
+
+
+def with_column(name, spell, *, sort=False):
+    """Write tables that differ only in one column, which is far higher in 100 new rows."""
+    rng = np.random.default_rng(1)
+    for file, shift in (("clean.csv", 0), ("mixture.csv", 10**6)):
+        values = 1000 + rng.choice(99_000, 500, replace=False) + shift * (np.arange(500) < 100)
+        cells = [spell(value) for value in (np.sort(values) if sort else values).tolist()]
+        pd.DataFrame({"a": rng.normal(size=500), name: cells}).to_csv(file, index=False)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "{:,.1f}".format,
+        "${:,}".format,
+        "{} kg".format,
+        "{}%".format,
+        "EUR {:_}".format,
+        "{} m/s2".format,
+        lambda value: f"{value:,}".replace(",", "\N{NARROW NO-BREAK SPACE}"),
+        lambda value: "no reading" if value % 3 else value,
+    ],
+)
+def test_numbers_with_marks_are_never_dropped_as_text(cli, spell):
+    with_column("load", spell)
+    outcome = cli(*COMMAND, "--false-alarm-rate", 0.05)
+    assert outcome.code == 2 and "clean.csv, line" in outcome.err and "--ignore" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "unit {}".format,
+        "A{}".format,
+        lambda value: f"2024-01-{value % 28 + 1:02}",
+        lambda value: f"{value % 28 + 1:02}.01.2024",
+        lambda value: f"12:{value % 60:02}",
+    ],
+)
+def test_names_and_dates_are_left_out(cli, spell):
+    with_column("tag", spell)
+    assert result(cli, "--false-alarm-rate", 0.05)["features"] == ["a"]
+
+
+@pytest.mark.parametrize(("name", "sort"), [("bytes", True), ("price index", False)])
+def test_a_measurement_that_could_be_an_id_is_asked_about(cli, name, sort):
+    with_column(name, int, sort=sort)
+    outcome = cli(*COMMAND, "--false-alarm-rate", 0.05)
+    assert outcome.code == 2 and "--columns" in outcome.err and "--ignore" in outcome.err
+    assert 100 <= result(cli, "--false-alarm-rate", 0.05, "--columns", "a", name)["n_flagged"] < 130
+
+
+def test_counters_and_clocks_are_left_out(cli, tables):
+    for name, table, first in zip(("clean", "mixture"), tables, (1, 501), strict=True):
+        count = first + np.arange(500)
+        extra = {"n": count, "left": -count, "user_id": count**2, "timestamp": 1.7e9 + count / 3}
+        table.assign(**extra).to_csv(f"{name}.csv", index=False)
+    assert result(cli, "--false-alarm-rate", 0.05)["features"] == FEATURES
+
+
+@pytest.mark.slow
+def test_a_table_that_was_pasted_twice_is_pointed_out(cli, tables):
+    assert "copies" not in cli(*COMMAND, "--false-alarm-rate", 0.05).err
+    pd.concat([tables[0]] * 2).to_csv("clean.csv", index=False)
+    assert "Only 500 of the 1,000 clean rows" in cli(*COMMAND, "--false-alarm-rate", 0.05).err

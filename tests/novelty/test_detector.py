@@ -41,6 +41,7 @@ class RanksItsBatch(PyodStyle):
         return rankdata(super().decision_function(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scorer",
     [
@@ -80,6 +81,7 @@ def test_the_scorer_is_a_copy_that_never_sees_the_rows_that_set_the_threshold():
     assert fitted.mixture_scores_ == pytest.approx(fitted.anomaly_score(mixture))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scorer", ["nearest-neighbor", "isolation-forest"])
 def test_known_rows_score_alike_in_both_samples_even_if_the_clean_rows_are_sorted(scorer):
     clean, mixture = draw(1500)
@@ -88,6 +90,7 @@ def test_known_rows_score_alike_in_both_samples_even_if_the_clean_rows_are_sorte
     assert ks_2samp(fitted.clean_scores_, fitted.mixture_scores_[600:]).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_certified_recall_holds_on_new_aliens():
     aliens = np.random.default_rng(99).normal(size=(500, 3)) + 1.5
     failures = 0
@@ -98,6 +101,7 @@ def test_the_certified_recall_holds_on_new_aliens():
     assert failures <= 2
 
 
+@pytest.mark.slow
 def test_without_a_mixture_false_alarms_are_bounded():
     known, runs = np.random.default_rng(99).normal(size=(4000, 3)), 60
     rates = [
@@ -124,6 +128,7 @@ def test_labels_give_each_class_its_own_model():
         assert len(pooled.fit(clean, labels=labels).scorer_.estimators) == 2
 
 
+@pytest.mark.slow
 def test_the_default_estimates_the_fraction_and_certifies_nothing():
     result = OpenCategoryDetector(random_state=0).fit(*draw()).result_
     assert result.alien_fraction == pytest.approx(0.4, abs=0.06)

@@ -32,6 +32,7 @@ def test_roc_by_hand():
     assert roc_estimate(np.full(9, 0.5), np.full(9, 0.5)) == 0
 
 
+@pytest.mark.slow
 # Spy also counts about 15% of the mixture's known rows, so it is centred on 0.3 + 0.15 * 0.7.
 @pytest.mark.parametrize(
     ("method", "centre"),
@@ -45,6 +46,7 @@ def test_every_method_finds_separate_aliens(method, centre):
     assert float(estimate) == pytest.approx(centre, abs=0.1)  # Single runs spread by about 0.04.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounded", [False, True])
 def test_the_default_is_nearly_unbiased_with_a_small_clean_sample(rounded):
     estimates = []
@@ -60,6 +62,7 @@ def test_a_mixture_that_fits_at_once_gets_the_least_estimate():
     assert estimate_alien_fraction(scores, scores + 0.5, random_state=0).value == 0.005
 
 
+@pytest.mark.slow
 def test_the_default_depends_on_ranks_and_the_seed_alone():
     clean, mixture = draw(0.2, (200,))
     first = estimate_alien_fraction(clean, mixture, random_state=1)

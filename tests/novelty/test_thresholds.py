@@ -140,6 +140,7 @@ def test_false_alarm_ranks_by_hand():
         false_alarm_threshold(np.arange(28), false_alarm_rate=0.1)
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_within_the_bound():
     rng, runs = np.random.default_rng(0), 400
     rates = [1 - false_alarm_threshold(rng.random(500)).threshold for _ in range(runs)]

@@ -50,6 +50,7 @@ def name(estimator):
     return type(estimator).__name__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name)
 def test_frames_strings_seeds_and_pickles(estimator):
     needs_extra(estimator)
@@ -79,6 +80,7 @@ def test_frames_strings_seeds_and_pickles(estimator):
         first.fit(X[:3], ["cat", None, "dog"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator",

@@ -32,6 +32,7 @@ def test_calibration_stops_chow_trusting_an_overconfident_model(calibration):
         assert not model.accepts(X).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVC()])
 def test_risk_rejector_holds_on_new_rows(estimator, classes):
@@ -69,6 +70,7 @@ def mean_cost(scores, positive, costs, lower, upper):
     return np.asarray(costs)[positive.astype(int), actions].mean()
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(st.tuples(st.integers(0, 9), st.booleans()), min_size=1, max_size=40),

@@ -19,6 +19,7 @@ def test_loss_by_hand():
     assert loss.item() == pytest.approx(0.5 * (risk + 32 * 0.25**2) + 0.5 * math.log(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["selectivenet", "softmax-response", "mc-dropout"])
 def test_it_accepts_its_share_and_prefers_easy_rows(method):
     state = torch.get_rng_state()

@@ -49,6 +49,7 @@ def test_sets_equal_mapies(n, delta):
     assert np.array_equal(ours.predict_sets(new), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "n", "queries", "exact"),
     [
@@ -72,6 +73,7 @@ def test_coverage(model, n, queries, exact):
     assert 0.8 - tolerance <= np.mean(rates) <= (0.8 + tolerance if exact else 1)
 
 
+@pytest.mark.slow
 def test_a_selector_inside_the_pipeline_never_sees_calibration_rows():
     rates = []
     for seed in range(30):
@@ -137,7 +139,9 @@ def test_full_by_hand():
     assert model.p_values([[2]]).tolist() == [[3 / 5, 1 / 5]]
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), min_size=2, max_size=12))
+@pytest.mark.filterwarnings("ignore:.*occur only once")
 def test_neighbor_updates_equal_recomputing_everything(rows):
     X, y = np.array(rows)[:, :2], np.array(rows)[:, 2]
     new = np.array([[0, 0], [1, 2.5]])
@@ -187,6 +191,7 @@ def test_cascade_by_hand():
         model.fit(np.tile(pair, (40, 1)), list("abcc") * 10)
 
 
+@pytest.mark.slow
 def test_cascade_keeps_its_budget_and_its_bound():
     X, y = blobs(20_000, seed=99)
     shares, over = [], 0

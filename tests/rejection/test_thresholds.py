@@ -84,6 +84,7 @@ def test_bisection_returns_the_lowest_passing_candidate():
     assert threshold.bound == pytest.approx(bounds[errors])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*AUTOMATIC, "fixed-sequence"])
 def test_risk_holds_at_its_confidence(method):
     grid = np.linspace(0.9, 0, 46) if method == "fixed-sequence" else None
@@ -93,6 +94,7 @@ def test_risk_holds_at_its_confidence(method):
     assert np.median(found) < 0.62
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [2, 7, 10**9])
 def test_default_holds_when_every_threshold_is_just_too_risky(levels):
     rng = np.random.default_rng(levels)
@@ -187,6 +189,7 @@ def test_curve_by_hand():
     assert curve.risk.tolist() == [0, 1 / 3, 0.5]
 
 
+@pytest.mark.slow
 def test_thresholds_import_nothing_heavy():
     code = (
         "import sys; from mdp_guarantees.rejection import risk_threshold;"

@@ -6,9 +6,9 @@ Modules that compile code are imported where they are used, so reading a file st
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdp_guarantees.envs.domain import BuiltInPolicy, Domain, Trajectories
 from mdp_guarantees.envs.starcraft.arena import BLUE_X, MAX_ARMY, RED_X, formation
@@ -30,21 +30,21 @@ class BattleDomain(Domain):
     def __init__(self, settings: BattleSettings) -> None:
         self.battle = settings
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         settings = asdict(self.battle)
         if not self.battle.version:  # As in files from before there were versions.
             del settings["version"]
         return settings
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "BattleDomain":
+    def from_settings(cls, settings: Mapping[str, object]) -> "BattleDomain":
         return cls(build_settings(BattleSettings, settings, "The StarCraft env"))
 
     @property
     def observation_names(self) -> list[str]:
         return list(_NAMES)
 
-    def record(self, observation: Any) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
         """Summarise the tables of an observation, however many rows they have."""
         from mdp_guarantees.envs.starcraft.summary import summarize
 
@@ -95,7 +95,7 @@ class BattleDomain(Domain):
         # The factor allows for rounding in sums.
         worst = -battle.loss_penalty * blue * (1 + 1e-9)
         best = (battle.kill_reward * red + battle.win_reward) * (1 + 1e-9)
-        limits: dict[str, tuple[Any, Any]] = {
+        limits: dict[str, tuple[ArrayLike, ArrayLike]] = {
             "reward": (worst, best),
             "cumulative_reward": (worst, best),
             "future_reward": (worst, best[-1]),
@@ -158,9 +158,10 @@ class BattleDomain(Domain):
         return simulate(self.battle, policy, seeds, horizon)
 
 
-def _tables(observation: Any) -> tuple[np.ndarray, np.ndarray]:
+def _tables(observation: object) -> tuple[np.ndarray, np.ndarray]:
+    tables = observation if isinstance(observation, Mapping) else {}
     try:
-        blue, red = (np.array([observation[side]], np.float32) for side in ("blue", "red"))
+        blue, red = (np.array([tables[side]], np.float32) for side in ("blue", "red"))
     except (LookupError, TypeError, ValueError):
         blue = red = np.zeros(0, np.float32)
     shaped = (blue.shape[2:], red.shape[2:]) == ((BLUE_COLUMNS,), (RED_COLUMNS,))

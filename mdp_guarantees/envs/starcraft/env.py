@@ -2,10 +2,10 @@
 
 import os
 from dataclasses import fields
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdp_guarantees.envs.starcraft import rules
 from mdp_guarantees.envs.starcraft.actions import FIRST_TARGET
@@ -57,7 +57,7 @@ class BattleEnv(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 3}  # noqa: RUF012
 
-    def __init__(self, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, render_mode: str | None = None, **options: object) -> None:
         if render_mode is not None:
             check_choice("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
@@ -90,18 +90,18 @@ class BattleEnv(gym.Env):
         self.action_space = gym.spaces.MultiDiscrete([self._choices] * settings.blue_slots)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict[str, Any]]:
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[Observation, dict[str, object]]:
         super().reset(seed=seed)
         drawn = rules.draw(self._settings, self.np_random)
         if options:
             chosen = known_keys(options, ["start", "reinforcements"], "reset")
-            drawn = drawn._replace(**self._sizes(**chosen))
+            drawn = self._resized(drawn, **chosen)
         self._battle = None
         self._battle = rules.Battles(self._settings, self._engine, [drawn])
         return self._observe(self._battle)
 
-    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, dict[str, object]]:
         battle = self._battle
         if battle is None:
             raise gym.error.ResetNeeded("No battle is under way. Call reset first.")
@@ -112,7 +112,7 @@ class BattleEnv(gym.Env):
         observation, info = self._observe(battle)
         return observation, reward, not battle.running.item(), False, info
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         if self.render_mode is None or self._battle is None:
             return None
         from mdp_guarantees.envs.starcraft.render import as_pixels
@@ -123,11 +123,15 @@ class BattleEnv(gym.Env):
         self._battle = None
         self._engine.close()
 
-    def _sizes(self, start: Any = None, reinforcements: Any = None) -> dict[str, Any]:
+    def _resized(
+        self, drawn: rules.Draw, start: object = None, reinforcements: object = None
+    ) -> rules.Draw:
         sizes = {}
         if start is not None:
-            read = self.domain.parse_start if isinstance(start, str) else self.domain.record
-            blue, red = read(start)[:2]
+            domain = self.domain
+            blue, red, *_ = (
+                domain.parse_start(start) if isinstance(start, str) else domain.record(start)
+            )
             sizes = {"blue": check_count("blue", int(blue)), "red": check_count("red", int(red))}
         if reinforcements is not None:
             sizes["reinforcements"] = check_count("reinforcements", reinforcements, least=0)
@@ -138,9 +142,10 @@ class BattleEnv(gym.Env):
                     f"This env has room for {name} up to {most}, not {size}. Make it with "
                     f"{name}=[{least}, {size}]."
                 )
-        return sizes
+        blue, red, extra = (sizes.get(name, getattr(drawn, name)) for name in drawn._fields[:3])
+        return drawn._replace(blue=blue, red=red, reinforcements=extra)
 
-    def _checked(self, action: Any) -> np.ndarray:
+    def _checked(self, action: ArrayLike) -> np.ndarray:
         codes = np.asarray(action)
         if codes.shape == self.action_space.shape and codes.dtype.kind in "iu":
             listed = codes.tolist()  # Quicker than NumPy for so few.
@@ -151,7 +156,7 @@ class BattleEnv(gym.Env):
             f"{self._choices - 1}, one for each row of the observation's 'blue'."
         )
 
-    def _observe(self, battle: rules.Battles) -> tuple[Observation, dict[str, Any]]:
+    def _observe(self, battle: rules.Battles) -> tuple[Observation, dict[str, object]]:
         units, split = self._engine.units, self._settings.blue_slots
         observation = {
             "blue": units[0, :split, :BLUE_COLUMNS].copy(),
@@ -166,5 +171,5 @@ class BattleEnv(gym.Env):
         return observation, info
 
 
-def _box(highs: list[Any]) -> gym.spaces.Box:
-    return gym.spaces.Box(np.float32(0), np.array(highs, np.float32))  # type: ignore[arg-type]
+def _box(highs: ArrayLike) -> gym.spaces.Box:
+    return gym.spaces.Box(0.0, np.array(highs, np.float32))

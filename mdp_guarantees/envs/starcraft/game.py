@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from pysc2.lib.remote_controller import RequestError
+from pysc2.lib.remote_controller import RemoteController, RequestError
 from s2clientprotocol import error_pb2, sc2api_pb2
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -79,7 +78,7 @@ class Game:
             process.close()
 
     @property
-    def _controller(self) -> Any:
+    def _controller(self) -> RemoteController:
         assert self._process is not None
         return self._process.controller
 

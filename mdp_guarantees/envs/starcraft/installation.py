@@ -5,9 +5,12 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mdp_guarantees.envs.domain import SetupError
+
+if TYPE_CHECKING:
+    from pysc2.run_configs.lib import RunConfig
 
 DEFAULT_MAP = "SMAC_Maps/32x32_flat.SC2Map"
 INSTEAD = "To go without the game, use --env starcraft-sim."
@@ -23,7 +26,7 @@ _MAP_LIMIT = 2**26
 class Installation:
     """PySC2's `RunConfig` for the game on this machine, and the map to fight on."""
 
-    run_config: Any
+    run_config: "RunConfig"
     map_file: Path
 
 

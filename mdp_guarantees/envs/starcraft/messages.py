@@ -1,7 +1,6 @@
 """The game's protocol messages: building requests, and reading units from observations."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from s2clientprotocol import common_pb2, debug_pb2, raw_pb2, sc2api_pb2
@@ -12,7 +11,7 @@ BLUE_PLAYER, RED_PLAYER = 1, 2
 ABILITIES = {STOP: 4, MOVE: 16, ATTACK_MOVE: 23, ATTACK: 23}
 
 
-def create_game(map_file: Path, seed: int) -> Any:
+def create_game(map_file: Path, seed: int) -> sc2api_pb2.RequestCreateGame:
     """Ask for a game against the computer, without fog. The map travels in the request."""
     return sc2api_pb2.RequestCreateGame(
         local_map={"map_path": map_file.name, "map_data": map_file.read_bytes()},
@@ -30,12 +29,12 @@ def create_game(map_file: Path, seed: int) -> Any:
     )
 
 
-def join_game() -> Any:
+def join_game() -> sc2api_pb2.RequestJoinGame:
     """Ask to play with raw observations and orders."""
     return sc2api_pb2.RequestJoinGame(race=common_pb2.Terran, options={"raw": True})
 
 
-def create_units(owner: int, unit_type: int, places: np.ndarray) -> list[Any]:
+def create_units(owner: int, unit_type: int, places: np.ndarray) -> list[debug_pb2.DebugCommand]:
     """Return debug commands for a unit at each of the map's places (count, 2)."""
     unit = {"owner": owner, "unit_type": unit_type, "quantity": 1}
     return [
@@ -44,7 +43,9 @@ def create_units(owner: int, unit_type: int, places: np.ndarray) -> list[Any]:
     ]
 
 
-def give_orders(orders: np.ndarray, tags: list[int], origin: np.ndarray) -> Any:
+def give_orders(
+    orders: np.ndarray, tags: list[int], origin: np.ndarray
+) -> sc2api_pb2.RequestAction:
     """Return the request for Blue's orders (blue_slots, 4); `tags` holds each slot's unit."""
     request = sc2api_pb2.RequestAction()
     for tag, (kind, x, y, target) in zip(tags, orders.tolist(), strict=False):
@@ -61,13 +62,15 @@ def give_orders(orders: np.ndarray, tags: list[int], origin: np.ndarray) -> Any:
     return request
 
 
-def playable_area(game_info: Any) -> np.ndarray:
+def playable_area(game_info: sc2api_pb2.ResponseGameInfo) -> np.ndarray:
     """Return the lower and the upper corner (2, 2) of the ground that units can stand on."""
     area = game_info.start_raw.playable_area
     return np.array([[area.p0.x, area.p0.y], [area.p1.x, area.p1.y]], dtype=float)
 
 
-def read_units(response: Any, owner: int, unit_type: int) -> dict[int, list[float]]:
+def read_units(
+    response: sc2api_pb2.ResponseObservation, owner: int, unit_type: int
+) -> dict[int, list[float]]:
     """Return, by tag, the table rows of one player's living units of a type, in map positions."""
     return {
         unit.tag: [

@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from pysc2.lib.remote_controller import RemoteController
+from pysc2.run_configs.lib import RunConfig
 
 _HOST = "127.0.0.1"
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
@@ -26,7 +26,7 @@ class GameProcess:
         controller: PySC2's client. No request waits for longer than the timeout.
     """
 
-    def __init__(self, run_config: Any, timeout: int) -> None:
+    def __init__(self, run_config: RunConfig, timeout: int) -> None:
         with ExitStack() as stack:
             config = copy.copy(run_config)
             config.tmp_dir = tempfile.mkdtemp(prefix="mdp-guarantees-sc2-")
@@ -64,7 +64,7 @@ def _dismiss(watchdog: subprocess.Popen) -> None:
         watchdog.communicate(b"done\n", timeout=10)
 
 
-def _quit(controller: Any) -> None:
+def _quit(controller: RemoteController) -> None:
     with suppress(Exception):  # A game that cannot be asked to quit is killed next.
         controller.quit()
 

@@ -1,0 +1,66 @@
+"""Telling rows that were copied, which are no new evidence, from rows that recur by chance."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import bdtrc
+
+from mdp_guarantees.errors import warn
+
+_BY_CHANCE = 1e-6
+# Fewer copies than this share of the rows move an error rate by about as small a share of itself.
+_HARMLESS = 1 / 8
+_FEWEST_REPEATED = 10
+_MOST_TWINS = 0.05
+# Where the typical row recurs this often, there are simply few possible rows.
+_OFTEN = 10
+
+
+def warn_of_multiples(name: str, ascending: np.ndarray) -> None:
+    """Warn if sorted scores are a smaller sample written out several times."""
+    rises = ascending[1:] != ascending[:-1]
+    if 1 + np.count_nonzero(rises) < (1 - _HARMLESS) * len(ascending):
+        counts = np.diff(np.flatnonzero(np.r_[True, rises, True]))
+        if _in_multiples(counts):
+            _warn(name, counts)
+
+
+def warn_of_copies(name: str, rows: Iterable[bytes]) -> None:
+    """Warn if rows, each given as the bytes of its float64 values, hold many copies.
+
+    Discrete rows that often agree in full agree in one half more often still. So where whole
+    rows repeat, and halves of different rows hardly do, the repeats are copies.
+    """
+    halves = np.array([_halves(row) for row in rows], dtype=np.int64).reshape(-1, 2)
+    _, first, counts = np.unique(halves @ [1, 3], return_index=True, return_counts=True)
+    repeated = np.count_nonzero(counts > 1)
+    if len(counts) < (1 - _HARMLESS) * len(halves) and repeated >= _FEWEST_REPEATED:
+        twins = len(counts) - min(len(np.unique(half)) for half in halves[first].T)
+        discrete = twins > _MOST_TWINS * repeated or np.median(counts) >= _OFTEN
+        if not discrete or _in_multiples(counts):
+            _warn(name, counts)
+
+
+def _in_multiples(counts: np.ndarray) -> bool:
+    """Say whether clearly over half of the distinct values' counts are multiples of one number.
+
+    However discrete independent rows are, a value that turns up has no better than an even
+    chance of such a count.
+    """
+    spectrum = np.bincount(counts)
+    factors = {2, 3, 5, 7, int(spectrum.argmax())} - {1}
+    multiples = max(spectrum[::factor].sum() for factor in factors)
+    return bool(bdtrc(multiples - 1, len(counts), 0.5) < _BY_CHANCE)
+
+
+def _halves(row: bytes) -> tuple[int, int]:
+    middle = len(row) // 16 * 8
+    return hash(row[:middle]), hash(row[middle:])
+
+
+def _warn(name: str, counts: np.ndarray) -> None:
+    warn(
+        f"Only {len(counts):,} of the {counts.sum():,} {name} differ, and the rest look like "
+        "copies, not chance. The guarantee counts each as a new, independent case, so with copies "
+        "it does not hold. Keep one of each, and oversample only what trains."
+    )
