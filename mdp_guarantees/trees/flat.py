@@ -33,6 +33,15 @@ class Trees(NamedTuple):
     def n_trees(self) -> int:
         return len(self.roots) - 1
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return what `trees_from_arrays` needs."""
+        return {
+            "roots": self.roots,
+            "feature": self.feature,
+            "threshold": self.threshold,
+            "skip": self.skip,
+        }
+
     def part(self, first: int, stop: int) -> "Trees":
         """Return trees `first` to `stop - 1`."""
         nodes = slice(self.roots[first], self.roots[stop])
@@ -58,7 +67,7 @@ def join_trees(parts: Sequence[Trees]) -> Trees:
 
 
 def trees_from_arrays(arrays: Arrays, n_features: int) -> Trees:
-    """Rebuild trees from `Trees._asdict()`, checking that every walk soon ends at a leaf."""
+    """Rebuild trees from `Trees.to_arrays`, checking that every walk soon ends at a leaf."""
     roots = stored(arrays, "roots", np.int64, None)
     feature = stored(arrays, "feature", np.int32, None)
     n_nodes = len(feature)

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mdp_guarantees.storage.archive import Arrays, require
+from mdp_guarantees.trees.arrays import stored
 from mdp_guarantees.trees.compiled import compiled
-from mdp_guarantees.trees.flat import LEAF, Trees
+from mdp_guarantees.trees.flat import LEAF, Trees, trees_from_arrays
 from mdp_guarantees.trees.threads import in_threads
 
 
@@ -29,11 +31,19 @@ class LeafIndex:
         return slice(*self._before[self.trees.roots[tree : tree + 2]])
 
 
+def table_from_arrays(arrays: Arrays, n_features: int, *shape: int) -> tuple[LeafIndex, np.ndarray]:
+    """Return stored trees and their "table", which holds an array of `shape` for each leaf."""
+    index = LeafIndex(trees_from_arrays(arrays, n_features))
+    require(index.n_leaves, "there are no trees")
+    return index, stored(arrays, "table", np.float32, index.n_leaves, *shape)
+
+
 def average(table: np.ndarray, leaves: np.ndarray) -> np.ndarray:
     """Average a float32 table over each start's leaves; a leaf of -1 is left out."""
-    result = np.zeros((leaves.shape[1], table.shape[1]))
-    _average(table, leaves, result)
-    return result
+    rows = table.reshape(len(table), -1)
+    result = np.zeros((leaves.shape[1], rows.shape[1]))
+    _average(rows, leaves, result)
+    return result.reshape(len(result), *table.shape[1:])
 
 
 def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:

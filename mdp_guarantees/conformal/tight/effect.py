@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from mdp_guarantees.storage.archive import Arrays, require
 from mdp_guarantees.trees.arrays import stored
+
+_FALSE_BIAS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,22 @@ class SimulatorEffect:
             "spread": self.spread,
             "biased": self.biased,
         }
+
+
+def find_effect(
+    real: np.ndarray, simulated: np.ndarray, unit: np.ndarray, n_episodes: int, width_ratio: float
+) -> SimulatorEffect:
+    """Compare real and held-out simulated errors from the simulator's centre, in step units.
+
+    A bias is beyond chance by a t test at 5% over all steps together (Bonferroni). It takes the
+    larger of the two spreads, since a few real episodes often lack the rare large errors.
+    """
+    bias = real.mean(axis=0) - simulated.mean(axis=0)
+    spreads = np.array([errors.std(axis=0, ddof=1) for errors in (real, simulated)]) + 1e-3
+    standard_error = spreads.max(axis=0) * np.sqrt(1 / len(real) + 1 / len(simulated))
+    critical = -stdtrit(min(len(real), len(simulated)) - 1, _FALSE_BIAS / 2 / len(bias))
+    biased = np.abs(bias) > critical * standard_error
+    return SimulatorEffect(n_episodes, width_ratio, bias * unit, spreads[0] / spreads[1], biased)
 
 
 def effect_from_arrays(arrays: Arrays, horizon: int) -> SimulatorEffect:

@@ -7,11 +7,13 @@ import numpy as np
 
 from mdp_guarantees.conformal.envelope import Envelope, Side
 from mdp_guarantees.conformal.tight.effect import SimulatorEffect
-from mdp_guarantees.conformal.tight.trend import N_COMPONENTS, N_INDICES, Trend
+from mdp_guarantees.conformal.tight.learnt import Learnt, learnt_from_arrays
+from mdp_guarantees.conformal.tight.plain import Plain, plain_from_arrays
+from mdp_guarantees.conformal.tight.simulator import Guide, guide_from_arrays
+from mdp_guarantees.conformal.tight.units import Units
 from mdp_guarantees.storage.archive import Arrays, nest, require, unnest
 from mdp_guarantees.trees.arrays import as_starts, distinct_rows, stored
-from mdp_guarantees.trees.flat import trees_from_arrays
-from mdp_guarantees.trees.tables import LeafIndex, average
+from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.threads import batches, in_threads
 
 _BATCH = 512
@@ -23,31 +25,35 @@ _HUGE = np.finfo(np.float64).max
 class TightShape:
     """A centre curve for each start, and how far the band reaches below and above it.
 
+    Each is the sum of what the parts give, which are already weighted. A fit scales the reaches
+    so that held-out scores have a root mean square of 1, which makes behaviours comparable.
+
     Attributes:
         side: Which edges the band has.
-        origin: The value that is 0 at each step, shape (horizon,).
-        unit: The distance that is 1 at each step, shape (horizon,).
-        trend: The part of the centre that is predicted first.
-        index: Trees whose leaves hold starts that behave alike.
-        table: For each leaf, the rest of the centre, the reach below and the reach above,
-            shape (n_leaves, 3, horizon).
+        units: The step units in which the parts work.
+        learnt: A centre and reaches learnt from real episodes.
+        plain: A reach that hardly depends on the start.
+        guide: A centre and reaches from a simulator, if there was one.
     """
 
     side: Side
-    origin: np.ndarray
-    unit: np.ndarray
-    trend: Trend
-    index: LeafIndex
-    table: np.ndarray
-    simulator: SimulatorEffect | None = None
+    units: Units
+    learnt: Learnt
+    plain: Plain
+    guide: Guide | None = None
 
     @property
     def n_features(self) -> int:
-        return self.trend.limits.shape[1]
+        return self.learnt.trend.n_features
 
     @property
     def horizon(self) -> int:
-        return len(self.origin)
+        return len(self.units.origin)
+
+    @property
+    def simulator(self) -> SimulatorEffect | None:
+        """How much the simulator helped, and where it differs from reality."""
+        return self.guide.effect if self.guide else None
 
     def envelope(self, starts: np.ndarray, *, n_jobs: int = 1) -> Envelope:
         """Return the bands centre - beta * reach below to centre + beta * reach above."""
@@ -55,17 +61,14 @@ class TightShape:
         first, which = distinct_rows(starts)
         starts = starts[first]
         result = np.empty((3, len(starts), self.horizon))
-        table = self.table.reshape(len(self.table), -1)
 
         def read(rows: slice) -> None:
-            features, curves = self.trend.predict(starts[rows])
-            parts = average(table, self.index.leaves(features)).reshape(-1, 3, self.horizon)
-            parts[:, 0] += curves
-            with np.errstate(over="ignore"):
-                parts *= self.unit
-                parts[:, 0] += self.origin
-            np.clip(parts[:, 0], -_HUGE, _HUGE, out=result[0, rows])
-            np.clip(parts[:, 1:].swapaxes(0, 1), _TINY, _HUGE, out=result[1:, rows])
+            parts = self.learnt.predict(starts[rows])
+            simulated = self.guide.add_to(parts, starts[rows], self.units) if self.guide else 0
+            summary = self.units.summarise(parts)
+            summary[:, 1] = simulated
+            self.plain.add_to(parts, summary)
+            _restore(parts, self.units.origin, self.units.unit, rows.start, result)
 
         in_threads(read, batches(len(starts), _BATCH), n_jobs)
         centre, below, above = result.take(which, axis=1)
@@ -75,16 +78,13 @@ class TightShape:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return what `tight_from_arrays` needs."""
-        trend = self.trend
         return {
             "side": np.array(self.side),
-            "origin": self.origin,
-            "unit": self.unit,
-            "limits": trend.limits,
-            "linear": trend.linear,
-            "basis": trend.basis,
-            **nest("trend", {"table": trend.table, **trend.index.trees._asdict()}),
-            **nest("reach", {"table": self.table, **self.index.trees._asdict()}),
+            "origin": self.units.origin,
+            "unit": self.units.unit,
+            **self.learnt.to_arrays(),
+            **nest("plain", self.plain.to_arrays()),
+            **nest("simulator", self.guide.to_arrays() if self.guide else {}),
         }
 
 
@@ -93,22 +93,25 @@ def tight_from_arrays(arrays: Arrays) -> TightShape:
     sides = [side for side in get_args(Side) if side == str(arrays.get("side"))]
     require(sides, "the side is unknown")
     origin = stored(arrays, "origin", np.float64, None)
-    unit = stored(arrays, "unit", np.float64, len(origin))
-    require(len(unit) and (unit > 0).all(), "a step has no unit")
-    limits = stored(arrays, "limits", np.float64, 2, None)
-    require((limits[0] <= limits[1]).all(), "a feature's limits are out of order")
-    basis = stored(arrays, "basis", np.float64, None, len(origin))
-    require(0 < len(basis) <= N_COMPONENTS, "the number of components is wrong")
-    linear = stored(arrays, "linear", np.float64, 1 + limits.shape[1], len(basis))
-    require(np.abs(basis).max() < 2 and np.abs(linear).max() < 1e100, "the trend is too steep")
+    horizon = len(origin)
+    unit = stored(arrays, "unit", np.float64, horizon)
+    require(horizon and (unit > 0).all(), "a step has no unit")
+    learnt = learnt_from_arrays(arrays, horizon)
+    plain = plain_from_arrays(unnest("plain", arrays), horizon)
+    simulator = unnest("simulator", arrays)
+    guide = guide_from_arrays(simulator, horizon, learnt.trend.n_features) if simulator else None
+    return TightShape(sides[0], Units(origin, unit), learnt, plain, guide)
 
-    def leaves(name: str, *shape: int) -> tuple[LeafIndex, np.ndarray]:
-        part = unnest(name, arrays)
-        index = LeafIndex(trees_from_arrays(part, limits.shape[1] + min(N_INDICES, len(basis))))
-        require(index.n_leaves, "there are no trees")
-        return index, stored(part, "table", np.float32, index.n_leaves, *shape)
 
-    trend = Trend(limits, linear, *leaves("trend", len(basis)), basis)
-    index, table = leaves("reach", 3, len(origin))
-    require((table[:, 1:] > 0).all(), "a reach is not above zero")
-    return TightShape(sides[0], origin, unit, trend, index, table)
+@compiled()
+def _restore(
+    parts: np.ndarray, origin: np.ndarray, unit: np.ndarray, first: int, result: np.ndarray
+) -> None:
+    """Write `parts` in the behaviour's own units, finite and with reaches above zero."""
+    for i in range(len(parts)):
+        for step in range(len(unit)):
+            centre = parts[i, 0, step] * unit[step] + origin[step]
+            result[0, first + i, step] = min(max(centre, -_HUGE), _HUGE)
+        for k in range(1, 3):
+            for step in range(len(unit)):
+                result[k, first + i, step] = min(max(parts[i, k, step] * unit[step], _TINY), _HUGE)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp_guarantees.storage.archive import Arrays, nest, require, unnest
+from mdp_guarantees.trees.arrays import stored
 from mdp_guarantees.trees.extra import draw_subsamples, grow_trees
-from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, product
+from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, product, table_from_arrays
 
 N_COMPONENTS = 16
 N_INDICES = 2
@@ -31,11 +33,37 @@ class Trend:
     table: np.ndarray
     basis: np.ndarray
 
+    @property
+    def n_features(self) -> int:
+        return self.limits.shape[1]
+
+    @property
+    def n_tree_features(self) -> int:
+        return self.n_features + min(N_INDICES, len(self.basis))
+
     def predict(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the features that trees split on, and the curves, shape (n_starts, horizon)."""
         features, components = _linear_part(starts, self.limits, self.linear)
         components += average(self.table, self.index.leaves(features))
         return features, product(components, self.basis)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return what `trend_from_arrays` needs."""
+        trees = nest("trend", {"table": self.table, **self.index.trees.to_arrays()})
+        return {"limits": self.limits, "linear": self.linear, "basis": self.basis, **trees}
+
+
+def trend_from_arrays(arrays: Arrays, horizon: int, n_features: int | None) -> Trend:
+    """Undo `Trend.to_arrays`, refusing anything that a fit cannot give."""
+    limits = stored(arrays, "limits", np.float64, 2, n_features)
+    require((limits[0] <= limits[1]).all(), "a feature's limits are out of order")
+    basis = stored(arrays, "basis", np.float64, None, horizon)
+    require(0 < len(basis) <= N_COMPONENTS, "the number of components is wrong")
+    linear = stored(arrays, "linear", np.float64, 1 + limits.shape[1], len(basis))
+    require(np.abs(basis).max() < 2 and np.abs(linear).max() < 1e100, "the trend is too steep")
+    n_inputs = limits.shape[1] + min(N_INDICES, len(basis))
+    index, table = table_from_arrays(unnest("trend", arrays), n_inputs, len(basis))
+    return Trend(limits, linear, index, table, basis)
 
 
 def fit_trend(
@@ -62,6 +90,11 @@ def fit_trend(
     trust = np.clip((unseen * errors).sum(axis=0) / ((unseen**2).sum(axis=0) + 1e-12), 0, 1)
     trend = Trend(limits, linear, index, (table * trust).astype(np.float32), basis)
     return trend, features, (targets - errors + trust * unseen) @ basis
+
+
+def tame(curves: np.ndarray) -> np.ndarray:
+    """Clip the few wildest values of each step, which squared errors would chase."""
+    return np.clip(curves, *fences(curves))
 
 
 def fences(columns: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ import numpy as np
 from mdp_guarantees.conformal.envelope import Side
 from mdp_guarantees.trees.compiled import compiled
 
+#: Which reaches a band has: 0 is below and 1 above.
+SIDES = {"both": slice(0, 2), "lower": slice(0, 1), "upper": slice(1, 2)}
 _KNOTS = 12
 _ITERATIONS = 100
 # For the constant of a spread, the curve of a side, and a spread's own curve.
@@ -48,7 +50,7 @@ def tune_weights(
         side: Which edges the band has. The other keeps weights of 1.
     """
     n, horizon = errors.shape
-    sides = {"both": [0, 1], "lower": [0], "upper": [1]}[side]
+    sides = SIDES[side]
     excess = np.stack([-errors, errors]).astype(np.float32)[sides]
     floors = np.broadcast_to(floor[:, None, None], (2, 1, n, horizon))
     terms = np.concatenate([spreads, floors], axis=1, dtype=np.float32)[sides]
@@ -59,7 +61,7 @@ def tune_weights(
     curves = np.array([np.interp(time, knots, height) for height in np.eye(len(knots))])
     n_terms = terms.shape[1]
     shapes = (n_terms, 1), (1, len(knots)), (n_terms, len(knots))
-    parts = [np.zeros((len(sides), *shape)) for shape in shapes]
+    parts = [np.zeros((len(terms), *shape)) for shape in shapes]
     momenta, squares = [np.zeros_like(part) for part in parts], np.zeros(len(parts))
     for iteration in range(_ITERATIONS):
         slope = loss.gradient(np.exp(sum(parts) @ curves)) @ curves.T

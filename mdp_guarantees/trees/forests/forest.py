@@ -83,7 +83,7 @@ class Forest:
             "starts": self._starts,
             "columns": self._columns,
             "steps": self._steps,
-            **join_trees([reader.trees for reader in self._readers])._asdict(),
+            **join_trees([reader.trees for reader in self._readers]).to_arrays(),
         }
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from mdp_guarantees.conformal.tight.fitting import step_units
 from mdp_guarantees.conformal.tight.trend import fit_trend, principal_axes
 from mdp_guarantees.conformal.tight.tuning import tune_weights
+from mdp_guarantees.conformal.tight.units import step_units
 from mdp_guarantees.trees.extra import draw_subsamples, grow_trees
 from mdp_guarantees.trees.flat import LEAF, trees_from_arrays
 from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, leaf_quantiles
@@ -20,9 +20,9 @@ def test_units_ignore_ties_rounding_and_wild_values():
     tied = [5, 5, 5, 5, 5, 5, 7]
     rounded = [0.3, 0.3, 0.3, 0.3, 0.1 + 0.2, 0.1 + 0.2, 0.3]
     wild = [-4, -2, -1, 0, 3, 5, 1e30]
-    origin, unit = step_units(np.array([tied, rounded, wild]).T)
-    assert origin.tolist() == [5, 0.3, 0]
-    assert unit.tolist() == [2, 3, 4]
+    units = step_units(np.array([tied, rounded, wild]).T)
+    assert units.origin.tolist() == [5, 0.3, 0]
+    assert units.unit.tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize(("n", "hidden"), [(2, 24), (3, 16), (4, 12), (101, 12)])
@@ -43,7 +43,7 @@ def test_leaf_statistics_equal_numpy(rng):
     features, values = rng.normal(size=(300, 2)), rng.integers(0, 30, (300, 3)).astype(float)
     seen, levels = draw_subsamples(300, rng)[:3], [0.02, 0.2, 0.5, 0.98]
     trees = grow_trees(features, values, seen, leaf_size=10, rng=rng, n_jobs=1)
-    index = LeafIndex(trees_from_arrays(trees._asdict(), 2))
+    index = LeafIndex(trees_from_arrays(trees.to_arrays(), 2))
     leaves = index.leaves(features)
     means = leaf_means(leaves, seen, values)
     quantiles = leaf_quantiles(index, leaves, seen, values, levels, 1)
