@@ -1,1 +1,1 @@
-"""Whole-trajectory bands: forests, conformal methods, the model and its file."""
+"""`fit` and `Model`: from episodes to the arrays that `conformal` takes, and back."""

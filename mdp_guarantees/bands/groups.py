@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdp_guarantees.episodes.behavior import observation_column
 from mdp_guarantees.episodes.features import Encoder
 from mdp_guarantees.files.references import as_function, missing_function, name_of
 
 SCENARIO, GIVEN, COLUMN = "scenario", "given labels", "obs:"
+#: True, "obs:NAME", a function of a start's features or `file.py:name` of one, or labels.
+GroupsLike = Callable[[np.ndarray], object] | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,10 @@ class Grouping:
     """
 
     rule: str
-    function: Callable[[np.ndarray], Any] | None = None
+    function: Callable[[np.ndarray], object] | None = None
 
     @classmethod
-    def parse(cls, groups: Any) -> "Grouping | None":
+    def parse(cls, groups: GroupsLike) -> "Grouping | None":
         """Read the `groups` argument: None, True, "obs:NAME", a function, its name, or labels."""
         if groups is None or groups is False:
             return None
@@ -44,9 +46,11 @@ class Grouping:
         """The name of the user's function, if the rule is one."""
         return self.rule.removeprefix("function ") if self.rule.startswith("function ") else None
 
-    def labels(self, starts: np.ndarray, encoder: Encoder | None, given: Any = None) -> np.ndarray:
+    def labels(
+        self, starts: np.ndarray, encoder: Encoder | None, given: GroupsLike = None
+    ) -> np.ndarray:
         """Return each start's label as text, shape (n,)."""
-        labels: Any
+        labels: object
         if self.rule == SCENARIO:
             labels = encoder.groups(starts) if encoder else None
             if labels is None:
@@ -73,18 +77,21 @@ class Grouping:
             raise missing_function("groups", self.function_name)
         else:
             labels = [self.function(start) for start in starts]
-        if np.shape(labels) != (len(starts),):
+        # Not converted if an array already: a float32 label would gain digits.
+        labels = labels if isinstance(labels, np.ndarray) else np.array(labels, dtype=object)
+        if labels.shape != (len(starts),):
             raise ValueError(
                 f"groups must give one label for each of the {len(starts)} starts; got shape "
-                f"{np.shape(labels)}."
+                f"{labels.shape}."
             )
         return np.array([_text(label) for label in labels], dtype=str)
 
 
-def _text(label: Any) -> str:
+def _text(label: object) -> str:
     """Spell 1 and 1.0 alike."""
-    whole = isinstance(label, float | np.floating) and float(label).is_integer()
-    return str(int(label) if whole else label)
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
 
 
 def group_index(labels: np.ndarray, names: np.ndarray) -> np.ndarray:

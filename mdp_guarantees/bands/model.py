@@ -1,21 +1,28 @@
 """The model, as users see it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from mdp_guarantees.bands.calibrated import Calibrated, predict_together
-from mdp_guarantees.bands.model_file import save_model
+from numpy.typing import ArrayLike
+
+from mdp_guarantees.bands.model_file import describe_spec, save_model
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.bands.simulator import simulator_facts, simulator_note
+from mdp_guarantees.conformal.calibrated import predict_together
 from mdp_guarantees.conformal.envelope import Band
-from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
+from mdp_guarantees.episodes.fitted import Fitted
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.parallel import worker_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Fitted):
     """A finished band predictor, from `fit`, `fit_arrays` or `load`."""
 
-    _parts: Calibrated
+    _parts: Parts
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_card", self._parts.card.noting(simulator_note(self._parts)))
 
     @property
     def method(self) -> str:
@@ -47,29 +54,13 @@ class Model:
         """The guarantee in plain words."""
         return self._parts.promise(self.delta)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What a reader of this model's results should know."""
-        card = self._parts.card
-        return tuple(filter(None, (card.source.note if card.source else "", *card.notes)))
-
-    @property
-    def card(self) -> dict[str, Any]:
-        """The model card as plain data: settings, env, policy, counts, date, versions and seed."""
-        parts = self._parts
-        return {
-            **vars(parts.spec),
-            "horizon": self.horizon,
-            "behavior": parts.behavior and parts.behavior.name,
-            "groups": parts.grouping and parts.grouping.rule,
-            **parts.card.describe(),
-        }
-
-    def __repr__(self) -> str:
-        return f"<{self.method} model. {' '.join((self.promise, *self.notes))}>"
-
     def predict(
-        self, starts: Any, *, delta: float | None = None, groups: Any = None, n_jobs: int = 1
+        self,
+        starts: object,
+        *,
+        delta: float | None = None,
+        groups: ArrayLike | None = None,
+        n_jobs: int = 1,
     ) -> Band:
         """Return the band from each start.
 
@@ -79,20 +70,29 @@ class Model:
             delta: The model's own by default; also 0.5, 0.2, 0.1 or 0.01.
             groups: A label for each start, if the model was fitted with labels.
         """
-        request = (self._parts, self.delta if delta is None else delta)
-        card = self._parts.card
-        if card.source and isinstance(starts, Episode | Episodes):
-            card.source.warn_if_other_env(as_episodes(starts).source)
-        starts = card.starts(starts)
-        self._parts.warn_if_far(starts)
-        return predict_together([request], starts, groups, worker_count(n_jobs))[0]
+        parts, features = self._parts, self._card.new_starts(starts)
+        request = (parts, self.delta if delta is None else delta)
+        index = parts.group_index(features, groups)
+        return predict_together([request], features, index, worker_count(n_jobs))[0]
 
     def save(self, path: PathLike) -> None:
         """Write an npz file that holds no pickle; `load` reads it back."""
         save_model(self._parts, path)
 
+    def _title(self) -> str:
+        return f"{self.method} model"
 
-def parts_of(model: Model) -> Calibrated:
+    def _settings(self) -> Mapping[str, object]:
+        parts = self._parts
+        return {
+            **describe_spec(parts.spec),
+            "horizon": self.horizon,
+            "groups": parts.grouping.rule if parts.grouping else None,
+            "simulator": simulator_facts(parts),
+        }
+
+
+def parts_of(model: Model) -> Parts:
     """Return a model's parts; refuse anything that is not a model."""
     if not isinstance(model, Model):
         raise ValueError(

@@ -1,101 +1,99 @@
 """A model as a header and plain arrays, and back again with every part checked."""
 
-from typing import Any
-
 import numpy as np
 
-from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.groups import COLUMN, GIVEN, SCENARIO, Grouping
-from mdp_guarantees.conformal.methods.calibration import Calibration
-from mdp_guarantees.conformal.shapes import shape_from_arrays
+from mdp_guarantees.bands.groups import COLUMN, GIVEN, SCENARIO, Grouping, GroupsLike
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.methods.method import Calibration
+from mdp_guarantees.conformal.shapes.joint import JointShape
+from mdp_guarantees.conformal.shapes.shape import Shape
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.strata import Strata
-from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.source import check_same_function
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.files.references import as_function
-from mdp_guarantees.stats.levels import check_probability
-from mdp_guarantees.storage.archive import (
-    Arrays,
-    DamagedError,
-    Header,
-    nest,
-    require,
-    unnest,
-    write_archive,
-)
+from mdp_guarantees.storage.archive import Arrays, as_damage, nest, require, unnest
+from mdp_guarantees.storage.model import MODEL, ModelKeys, SpecKeys
 
 
-def save_model(model: Calibrated, path: PathLike) -> None:
+def describe_spec(spec: BandSpec) -> SpecKeys:
+    """Return the stored form."""
+    return {
+        "method": spec.method,
+        "delta": spec.delta,
+        "confidence": spec.confidence,
+        "side": spec.side,
+        "sigma_floor": spec.sigma_floor,
+        "cut": spec.cut,
+    }
+
+
+def save_model(model: Parts, path: PathLike) -> None:
     """Write a file of the kind "model"."""
-    write_archive(path, "model", *pack_model(model))
-
-
-def pack_model(model: Calibrated) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the header and the arrays."""
-    header = {
-        "spec": vars(model.spec),
+    header: ModelKeys = {
+        "spec": describe_spec(model.spec),
         "levels": [
             {"delta": delta, "needs": level if isinstance(level, int) else None}
             for delta, level in model.levels.items()
         ],
-        "groups": model.grouping and model.grouping.rule,
-        "behavior": model.behavior and model.behavior.describe(),
+        "n_joint": model.n_joint,
+        "groups": model.grouping.rule if model.grouping else None,
         "card": model.card.describe(),
     }
     arrays = {
         "bounds": np.array(model.bounds),
-        "episode_ids": model.card.episode_ids,
-        **nest("strata", vars(model.strata)),
+        "strata/names": model.strata.names,
+        "strata/index": model.strata.index,
         **nest("shape", model.shape.to_arrays()),
+        **model.card.to_arrays(),
     }
-    if model.start_range is not None:
-        arrays["start_range"] = model.start_range
     for index, level in enumerate(model.levels.values()):
         if isinstance(level, Calibration):
-            arrays |= nest(f"levels/{index}", vars(level))
-    return header, arrays
+            own = {"margins": level.margins, "scale": level.scale, "scores": level.scores}
+            arrays |= nest(f"levels/{index}", own)
+    MODEL.write(path, header, arrays)
 
 
-def unpack_model(
-    header: Header,
-    arrays: Arrays,
-    *,
-    features: Any = None,
-    behavior: Any = None,
-    groups: Any = None,
-) -> Calibrated:
-    """Undo `pack_model`, with the user's own functions given again."""
-    try:
+def unpack_model(header: ModelKeys, arrays: Arrays, card: Card, groups: GroupsLike) -> Parts:
+    """Undo `save_model`, with the user's function for groups given again."""
+    with as_damage():
         spec = BandSpec(**header["spec"])
-        levels = {
-            check_probability("delta", level["delta"]): (
-                Calibration(**unnest(f"levels/{index}", arrays))
-                if level["needs"] is None
-                else int(level["needs"])
-            )
-            for index, level in enumerate(header["levels"])
-        }
         lower, upper = arrays["bounds"]
-    except ValueError as error:
-        raise DamagedError(str(error)) from error
-    model = Calibrated(
+    model = Parts(
         spec=spec,
-        shape=shape_from_arrays(spec.method, spec.side, unnest("shape", arrays)),
-        levels=levels,
+        shape=_shape(spec, header["n_joint"], unnest("shape", arrays)),
+        levels={
+            level["delta"]: _calibration(unnest(f"levels/{index}", arrays))
+            if level["needs"] is None
+            else level["needs"]
+            for index, level in enumerate(header["levels"])
+        },
         bounds=(lower, upper),
+        strata=Strata(arrays["strata/names"], arrays["strata/index"]),
+        n_joint=header["n_joint"],
         grouping=_grouping(header["groups"], groups),
-        strata=Strata(**unnest("strata", arrays)),
-        behavior=Behavior.rebuild(header["behavior"], behavior) if header["behavior"] else None,
-        card=Card.rebuild(header["card"], arrays["episode_ids"], features),
-        start_range=arrays.get("start_range"),
+        card=card,
     )
     _check(model)
     return model
 
 
-def _grouping(rule: str | None, given: Any) -> Grouping | None:
+def _shape(spec: BandSpec, n_joint: int, arrays: Arrays) -> Shape:
+    rebuild = spec.record.learner.rebuild
+    if not n_joint:
+        return rebuild(arrays, spec.side)
+    parts = tuple(rebuild(unnest(str(index), arrays), spec.side) for index in range(n_joint))
+    kinds = {(part.size, len(part.simulator)) for part in parts}
+    require(len(kinds) == 1, "its behaviors' shapes do not fit together")
+    return JointShape(parts)
+
+
+def _calibration(arrays: Arrays) -> Calibration:
+    return Calibration(arrays["margins"], arrays["scale"], arrays["scores"])
+
+
+def _grouping(rule: str | None, given: GroupsLike) -> Grouping | None:
     require(
         rule in (None, SCENARIO, GIVEN) or str(rule).startswith(("function ", COLUMN)),
         "its rule for groups is unknown",
@@ -107,16 +105,12 @@ def _grouping(rule: str | None, given: Any) -> Grouping | None:
     return Grouping(str(rule), function)
 
 
-def _check(model: Calibrated) -> None:
+def _check(model: Parts) -> None:
     (lower, upper), names, index = model.bounds, model.strata.names, model.strata.index
     require(model.card.n_features == model.shape.size[0], "its card does not match its forest")
+    require(len(model.titles) == max(model.n_joint, 1), "its card names other behaviors")
     require(isinstance(model.levels.get(model.spec.delta), Calibration), "it is not calibrated")
-    require(lower.shape == (model.horizon,) and lower.dtype == float, "its bounds are misshapen")
-    seen = model.start_range
-    require(
-        seen is None or (seen.shape == (2, model.card.n_features) and seen.dtype.kind in "biuf"),
-        "its range of starts is misshapen",
-    )
+    require(lower.shape == (model.n_columns,) and lower.dtype == float, "its bounds are misshapen")
     require((lower <= upper).all(), "its bounds are out of order")
     require(
         names.dtype.kind == "U"
@@ -130,14 +124,13 @@ def _check(model: Calibrated) -> None:
     for level in model.levels.values():
         if isinstance(level, Calibration):
             require(
-                all(
-                    values.dtype == float and np.isfinite(values).all()
-                    for values in vars(level).values()
-                )
-                and level.margins.shape == (len(names), model.horizon)
-                and level.scale.shape == (model.horizon,)
-                and (level.scale > 0).all()
+                level.margins.dtype == level.scale.dtype == level.scores.dtype == float
+                and level.margins.shape == (len(names), model.n_columns)
+                and level.scale.shape == (model.n_columns,)
+                and np.isfinite(level.margins).all()
+                and ((level.scale > 0) & (level.scale < np.inf)).all()
                 and level.scores.ndim == 1
+                and not np.isnan(level.scores).any()
                 and 0 < len(level.scores) <= len(index),
                 "a calibration is misshapen or not finite",
             )

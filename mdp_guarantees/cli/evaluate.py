@@ -31,10 +31,9 @@ def evaluate(
     """
     from mdp_guarantees.bands.model import parts_of
     from mdp_guarantees.cli.findings import promise_for, say_findings
-    from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+    from mdp_guarantees.conformal.sizes import Sizes
     from mdp_guarantees.evaluation import coverage
     from mdp_guarantees.evaluation.comparison import describe_result
-    from mdp_guarantees.evaluation.sizes import Sizes
     from mdp_guarantees.operations.loading import load_model
 
     with kept_warnings() as warnings:
@@ -56,7 +55,7 @@ def evaluate(
     if not json:
         say_findings(loaded, {loaded.method: result}, episodes)
         return
-    notes = dict.fromkeys(filter(None, (AVERAGE_OVER_STARTS, *loaded.notes, episodes.source.note)))
+    notes = dict.fromkeys(filter(None, (parts.card.scope, *loaded.notes, episodes.source.note)))
     say_json(
         {"method": loaded.method, **describe_result(result), "promise": promise_for(loaded, result)}
         | {"notes": list(notes), "warnings": [*warnings, *result.warnings]}

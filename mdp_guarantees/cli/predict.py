@@ -32,7 +32,6 @@ def predict(
         out: A new .png, .pdf or .svg file for the fan.
     """
     from mdp_guarantees.bands.model import parts_of
-    from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
     from mdp_guarantees.operations.loading import load_model
     from mdp_guarantees.report.tables import number
 
@@ -48,7 +47,7 @@ def predict(
         save_figure(fan_figure(loaded, [start]), out)
         tell(f"Wrote {out}")
     edges = {"lower": band.lower[0], "median": band.median[0], "upper": band.upper[0]}
-    notes = [AVERAGE_OVER_STARTS, *loaded.notes]
+    notes = [parts.card.scope, *loaded.notes]
     if json:
         say_json(
             {

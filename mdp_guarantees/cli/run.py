@@ -1,6 +1,6 @@
 """`mdp-guarantees run`: the main job."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Literal
 
 from mdp_guarantees.cli import options
@@ -48,13 +48,16 @@ def run(
         n_calibration: Episodes to calibrate on: 2,000, or a share of --data.
         n_test: Episodes to hold out: 5,000, or a share of --data.
     """
+    from mdp_guarantees.bands.inputs import inputs_of_episodes
     from mdp_guarantees.cli.findings import say_findings
+    from mdp_guarantees.conformal.methods import METHODS
+    from mdp_guarantees.conformal.sizes import choose_sizes
     from mdp_guarantees.conformal.spec import BandSpec
+    from mdp_guarantees.conformal.training import Training
     from mdp_guarantees.episodes.behavior import Behavior
     from mdp_guarantees.episodes.card import versions
     from mdp_guarantees.errors import check_count
     from mdp_guarantees.evaluation.comparison import compare_methods
-    from mdp_guarantees.evaluation.sizes import choose_sizes
     from mdp_guarantees.parallel import worker_count
     from mdp_guarantees.report.last_step import last_step
     from mdp_guarantees.report.run_page import write_report
@@ -83,18 +86,10 @@ def run(
             episodes = collector.collect(sizes.total, n_jobs=jobs, scheduler=scheduler)
         tell(f"Training on {sizes.n_train:,} episodes and calibrating on {sizes.n_calibration:,}.")
         try:
-            comparison = compare_methods(
-                episodes,
-                sizes,
-                spec,
-                confidence=level,
-                behavior=followed,
-                bounds=bounds,
-                groups=groups,
-                forest=forest,
-                seed=seed,
-                n_jobs=jobs,
-            )
+            inputs = inputs_of_episodes(episodes, followed, bounds=bounds, groups=groups)
+            specs = [replace(spec, method=name, confidence=level) for name in METHODS]
+            how = Training(forest=forest, seed=seed, n_jobs=jobs)
+            comparison = compare_methods(episodes, inputs, sizes, specs, spec, how)
         except ValueError:
             if not source.data:  # They may have taken hours to collect.
                 episodes.save(folder / "episodes.npz")

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from mdp_guarantees.conformal.envelope import is_inside
 from mdp_guarantees.errors import check_choice
 
 Cut = Literal["while-running", "miss"]
@@ -25,6 +26,12 @@ def score_unseen(scores: np.ndarray, behaviors: np.ndarray, cut: Cut | None) -> 
     return np.where(np.isnan(behaviors), np.inf if cut == "miss" else -np.inf, scores)
 
 
+def holds(lower: np.ndarray, values: np.ndarray, upper: np.ndarray, cut: Cut | None) -> np.ndarray:
+    """Say which values count as inside. An unseen one does only under "while-running"."""
+    inside = is_inside(lower, values, upper)
+    return inside | np.isnan(values) if cut == "while-running" else inside
+
+
 def fill_unseen(behaviors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Continue each cut row of (n, horizon) with the seen steps of an episode that was near it.
 
@@ -43,12 +50,10 @@ def fill_unseen(behaviors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             continue
         running = running[np.argsort(before[running], kind="stable")]
         orphans = unseen & ~seen[donor, step]
-        first, last = (np.searchsorted(before[running], before[orphans], s) for s in _SIDES)
+        first = before[running].searchsorted(before[orphans], "left")
+        last = before[running].searchsorted(before[orphans], "right")
         donor[orphans] = running[rng.integers(first - 1, last + 1).clip(0, len(running) - 1)]
         now[unseen] = now[donor[unseen]]
         if len(running) < _LEAST_DONORS:
             now[unseen] += (before - before[donor])[unseen]
     return filled[:, 1:]
-
-
-_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")

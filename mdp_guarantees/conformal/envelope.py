@@ -1,13 +1,14 @@
 """The form that every method's band takes, its score, and the one definition of inside."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, overload
 
 import numpy as np
 
 Side = Literal["both", "lower", "upper"]
 #: Known limits of the behaviour, lower and upper, each of shape (horizon,).
 Bounds = tuple[np.ndarray, np.ndarray]
+Numbers = np.ndarray | float
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,11 @@ class Envelope:
     upper_scale: np.ndarray
     median: np.ndarray
 
-    def step_scores(self, behaviors: np.ndarray) -> np.ndarray:
-        """Return the least beta that holds each value, shape (n_starts, horizon)."""
-        below = (self.lower - behaviors) / self.lower_scale
-        return np.maximum(below, (behaviors - self.upper) / self.upper_scale, out=below)
+    def step_scores(self, behaviors: np.ndarray, slack: np.ndarray | None = None) -> np.ndarray:
+        """Return the least beta that holds each value, give or take its `slack`."""
+        low, high = (behaviors,) * 2 if slack is None else (behaviors - slack, behaviors + slack)
+        below = (self.lower - high) / self.lower_scale
+        return np.maximum(below, (low - self.upper) / self.upper_scale, out=below)
 
     def widen(self, margins: np.ndarray, bounds: Bounds | None = None) -> "Band":
         """Return the band at beta = `margins`, which broadcast to (n_starts, horizon).
@@ -48,7 +50,8 @@ class Envelope:
 class Band:
     """Limits on the behaviour after each step, each of shape (n_starts, horizon).
 
-    A side that is not bounded is infinite. `median` is an estimate with no guarantee.
+    A joint band's have a third axis, for its behaviours. A side that is not bounded is infinite.
+    `median` is an estimate with no guarantee.
     """
 
     lower: np.ndarray
@@ -60,7 +63,11 @@ class Band:
         return is_inside(self.lower, behaviors, self.upper)
 
 
-def is_inside(lower: Any, value: Any, upper: Any) -> Any:
+@overload
+def is_inside(lower: float, value: float, upper: float) -> bool: ...
+@overload
+def is_inside(lower: Numbers, value: np.ndarray, upper: Numbers) -> np.ndarray: ...
+def is_inside(lower: Numbers, value: Numbers, upper: Numbers) -> np.ndarray | bool:
     """The one definition of inside, for numbers or arrays. NaN is outside."""
     return (lower <= value) & (value <= upper)
 

@@ -10,7 +10,7 @@ import numpy as np
 SINGLE = float(np.finfo(np.float32).eps)
 _LOOKED_AT = 2000
 # Fewer digits than this are taken at their word: a logged 0.1 is not a rounded 0.1001.
-_LEAST_DIGITS, _MOST_DIGITS = 5, 9
+_LEAST_DIGITS, _MOST_DIGITS = 6, 9
 
 
 def coarseness(numbers: np.ndarray) -> float:
@@ -28,13 +28,15 @@ def coarseness(numbers: np.ndarray) -> float:
     for digits in range(1, _MOST_DIGITS + 1):
         scaled = leading * 10.0 ** (digits - 1)
         if (np.abs(scaled - np.round(scaled)) <= 1e-14 * scaled).all():
-            return 0.0 if digits < _LEAST_DIGITS else SINGLE + 10.0 ** (1 - digits) / leading.min()
+            return 0.0 if digits < _LEAST_DIGITS else SINGLE + 5 / 10**digits / leading.min()
     return 0.0
 
 
-def slack(values: np.ndarray, relative: float) -> np.ndarray:
-    """Bound the rounding in values (n, horizon, ...), from the steps up to each.
+def slack(values: np.ndarray, relative: float, *, summed: bool) -> np.ndarray:
+    """Bound the rounding in values (n, horizon), from the steps up to each.
 
-    A running sum carries the errors of all its terms, so the bound grows with the path's length.
+    Args:
+        summed: They may be running sums, which carry the errors of all their terms.
     """
-    return relative * np.cumsum(np.abs(np.nan_to_num(np.diff(values, axis=1, prepend=0))), axis=1)
+    sizes = np.abs(np.nan_to_num(np.diff(values, axis=1, prepend=0) if summed else values))
+    return relative * (sizes.cumsum(axis=1) if summed else sizes)

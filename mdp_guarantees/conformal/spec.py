@@ -1,17 +1,27 @@
 """What is asked of a band, and the promise that goes with it."""
 
 from dataclasses import dataclass
+from typing import get_args
 
+from mdp_guarantees.conformal.cut import Cut, check_cut
 from mdp_guarantees.conformal.envelope import Side
+from mdp_guarantees.conformal.methods import METHODS
+from mdp_guarantees.conformal.methods.method import Level, Method
 from mdp_guarantees.errors import check_choice
 from mdp_guarantees.files.settings import check_number
 from mdp_guarantees.stats.levels import check_probability, percent
 
-METHODS = ("raw-qr", "strict", "scaled-sd", "bonferroni", "tight")
 AVERAGE_OVER_STARTS = (
     "Coverage is an average over starts drawn like the calibration episodes, never a promise "
     "about one start."
 )
+_WHERE = {"both": "inside the band", "lower": "above the floor", "upper": "under the ceiling"}
+_CUT = {
+    None: "",
+    "while-running": " That holds as long as episodes are stopped in the same way, and says "
+    "nothing of the steps after a stop.",
+    "miss": " A cut episode counts as a miss, so that holds whatever its unseen steps were.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,34 +33,53 @@ class BandSpec:
     confidence: float | None = 0.95
     side: Side = "both"
     sigma_floor: float = 0.2
+    cut: Cut | None = None
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, METHODS)
-        check_choice("side", self.side, ("both", "lower", "upper"))
+        object.__setattr__(self, "method", str(check_choice("method", self.method, METHODS)))
+        check_choice("side", self.side, get_args(Side))
         check_number("sigma_floor", self.sigma_floor, 0)
+        check_cut(self.cut)
         object.__setattr__(self, "delta", check_probability("delta", self.delta))
         if self.confidence is not None:
             confidence = check_probability("confidence", self.confidence)
-            used = self.method in ("scaled-sd", "tight")
-            object.__setattr__(self, "confidence", confidence if used else None)
+            object.__setattr__(
+                self, "confidence", confidence if self.record.takes_confidence else None
+            )
 
-    def shape_delta(self, horizon: int) -> float:
-        """Return the share of values that the forest's quantiles should leave out at each step."""
-        return self.delta / horizon if self.method == "bonferroni" else self.delta
+    @property
+    def record(self) -> Method:
+        """The method's row in the table."""
+        return METHODS[self.method]
 
-    def promise(self, what: str, horizon: int, *, grouped: bool) -> str:
-        """State the guarantee on `what`, and what its probability is over."""
-        if self.method == "raw-qr":
-            return "raw-qr gives the forest's own quantiles, with no guarantee."
-        where = {
-            "both": "inside the band",
-            "lower": "above the floor",
-            "upper": "under the ceiling",
-        }
-        claim = (
-            f"{what} stays {where[self.side]} for all {horizon} steps in at least "
-            f"{percent(1 - self.delta)} of episodes{' of any one group' if grouped else ''}."
+    @property
+    def level(self) -> Level:
+        return Level(self.delta, self.confidence, self.sigma_floor)
+
+    def episodes_needed(self, n_columns: int) -> int:
+        """Return the fewest calibration episodes for the guarantee, without groups."""
+        return self.record.episodes_needed(self.level, n_columns)
+
+    def shape_delta(self, n_columns: int) -> float:
+        """Return the share of values that the shape should leave out at each step."""
+        return self.delta / n_columns if self.record.shares_delta else self.delta
+
+    def promise(self, subject: str, horizon: int, among: str = "") -> str:
+        """State the guarantee, and what its probability is over.
+
+        Args:
+            subject: Such as "the reward stays".
+            among: What follows "episodes", such as " of any one group".
+        """
+        if not self.record.guaranteed:
+            return f"{self.method} gives {self.record.label}, with no guarantee."
+        over = "On average over calibration sets"
+        if self.confidence is not None:
+            over = f"With {percent(self.confidence)} confidence over the calibration set"
+        steps = f"for all {horizon} steps"
+        if self.cut == "while-running":
+            steps = f"at every step that is played, up to step {horizon},"
+        return (
+            f"{over}, {subject} {_WHERE[self.side]} {steps} in at least "
+            f"{percent(1 - self.delta)} of episodes{among}.{_CUT[self.cut]}"
         )
-        if self.confidence is None:
-            return f"On average over calibration sets, {claim}"
-        return f"With {percent(self.confidence)} confidence over the calibration set, {claim}"

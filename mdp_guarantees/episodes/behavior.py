@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdp_guarantees.conformal.cut import Cut
-from mdp_guarantees.conformal.rounding import coarseness
+from mdp_guarantees.conformal.rounding import coarseness, slack
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.record import Episode, Episodes, truncation
 from mdp_guarantees.episodes.source import Source, check_same_function
@@ -68,22 +68,6 @@ class Behavior:
                 )
         function = as_function("behavior", behavior)
         return cls(name_of(function), True, function)
-
-    def describe(self) -> dict[str, object]:
-        return {"name": self.name, "custom": self.custom}
-
-    @classmethod
-    def rebuild(cls, d, given=None):
-        b = cls(str(d["name"]), bool(d["custom"]))
-        return b if given is None else b.given_again(given)
-
-    def given_again(self, given: BehaviorLike) -> "Behavior":
-        """Return a stored behaviour with the user's function that it names."""
-        if given == self.name and not self.custom:
-            return self
-        function = as_function("behavior", given)
-        check_same_function("behavior", self.name if self.custom else None, function)
-        return replace(self, function=function)
 
     def named_by(self, source: Source) -> "Behavior":
         """Let `obs:2` be called by its column's name."""
@@ -142,6 +126,10 @@ class Behavior:
             return max(map(coarseness, (episodes.rewards, episodes.observations[:200])))
         return coarseness(self._numbers(episodes))
 
+    def slack(self, values: np.ndarray, relative: float) -> np.ndarray:
+        """Bound the rounding in its values (n, horizon), given that of the logged numbers."""
+        return slack(values, relative, summed=not self._reads("obs:", "info:", "reward"))
+
     def lacks_last_value(self, episodes: Episodes) -> np.ndarray:
         """Mark the logged episodes, (n,), that hold no observation after their last step."""
         if not (self._reads("obs:") and episodes.source.logged):
@@ -171,7 +159,8 @@ class Behavior:
             raise ValueError(
                 f"{episodes.source.env} has no rewards, so it has no {self.title}. Give behavior= "
                 f"(--behavior) one of {', '.join(others[:8])}, or obs for a band on every "
-                f"component of the observation.{flag}"
+                f"component of the observation.{flag} If a column holds the reward, name it: "
+                "--column reward=NAME."
             )
         return episodes.rewards
 
@@ -182,7 +171,8 @@ class Behavior:
             raise ValueError(
                 f"The behavior {self.name} needs the observation after each step, and this log has "
                 f"none after an episode's last. Use a horizon below {episodes.lengths[short].min()}"
-                ', or cut="while-running" (--cut while-running) for the steps that it has.'
+                ', or cut="while-running" (--cut while-running) for the steps that it has. '
+                "Or read it without rewards (--column reward=), so that each row is a state."
             )
         known = np.where(stopped | short, episodes.lengths - short, episodes.horizon)
         if self.name == "future_reward" and not self.custom:
@@ -195,6 +185,10 @@ class Behavior:
         return np.arange(values.shape[1]) >= known[:, None]
 
 
+#: One behaviour, or those of a joint band.
+BehaviorsLike = BehaviorLike | Behavior | Sequence[BehaviorLike | Behavior]
+
+
 def is_joint(behavior: object) -> bool:
     """Say whether `behavior=` is a list, or stands for every component of the observation."""
     if isinstance(behavior, str):
@@ -202,13 +196,10 @@ def is_joint(behavior: object) -> bool:
     return isinstance(behavior, Sequence)
 
 
-def parse_behaviors(
-    behavior: "BehaviorLike | Behavior | Sequence[BehaviorLike | Behavior]", source: Source
-) -> tuple[Behavior, ...]:
+def parse_behaviors(behavior: BehaviorsLike, source: Source) -> tuple[Behavior, ...]:
     """Resolve one behaviour or a list, in which "obs" is every component of the observation."""
     found: list[Behavior] = []
-    several = isinstance(behavior, Sequence) and not isinstance(behavior, str)
-    for item in behavior if isinstance(behavior, Sequence) and several else [behavior]:
+    for item in _listed(behavior):
         if isinstance(item, str) and is_joint(item):
             found += [Behavior(f"obs:{name}") for name in source.encoder.domain.observation_names]
         else:
@@ -216,6 +207,27 @@ def parse_behaviors(
     if not found:
         raise ValueError("behavior=[] names nothing to follow. List at least one.")
     return tuple(item.named_by(source) for item in found)
+
+
+def given_again(
+    stored: Sequence[Behavior], given: BehaviorLike | Sequence[BehaviorLike] | None
+) -> tuple[Behavior, ...]:
+    """Hand stored behaviours the user's functions, in order. Built-in names may be among them."""
+    behaviors, built_in = list(stored), [one.name for one in stored if not one.custom]
+    places = (place for place, one in enumerate(stored) if one.custom)
+    for item in [] if given is None else _listed(given):
+        if item in built_in or is_joint(item):
+            continue
+        function, place = as_function("behavior", item), next(places, None)
+        check_same_function("behavior", None if place is None else stored[place].name, function)
+        behaviors[place or 0] = replace(stored[place or 0], function=function)
+    return tuple(behaviors)
+
+
+def _listed(behavior: BehaviorsLike) -> Sequence[BehaviorLike | Behavior]:
+    return (
+        [behavior] if isinstance(behavior, str) or not isinstance(behavior, Sequence) else behavior
+    )
 
 
 def observation_column(names: list[str], behavior: str) -> int:

@@ -1,23 +1,30 @@
-"""The model card: what something was fitted on, when, and with which versions."""
+"""What something was fitted on: one value for models, gates, forecasters and early warnings."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.envs.words import split_name
+from mdp_guarantees.conformal.cut import Cut
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.episodes.alignment import features_like, observations_like
+from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike, given_again
 from mdp_guarantees.episodes.features import Encoder, as_starts
-from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
-from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes, known_ids
+from mdp_guarantees.episodes.source import FeaturesLike, Source
 from mdp_guarantees.errors import warn
+from mdp_guarantees.files.references import missing_function
+from mdp_guarantees.storage.archive import Arrays, as_damage, require
+from mdp_guarantees.storage.card import CardKeys
 from mdp_guarantees.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "quantile-forest", "numba")
+# A few far starts in a batch are what heavy tails give, and the guarantee allows for them.
+_ODD_SHARE = 0.2
 
 
 @cache
@@ -27,134 +34,249 @@ def versions() -> dict[str, str]:
     return own | {library: metadata.version(library) for library in _LIBRARIES}
 
 
+def _no_ids() -> np.ndarray:
+    return np.empty(0, np.uint64)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Card:
     """The record of a fit.
 
     Attributes:
         source: The env and policy, or None for a fit on plain arrays.
+        behaviors: What it follows or judges; none for a fit on plain arrays.
         episode_ids: The episodes that the fit saw, which may not be used to check it.
+        simulated_ids: The simulated ones that it also trained on.
+        start_range: The least and greatest of each feature in the fit, (2, n_features).
+        rounding: The relative error that the format of the fit's log left in its numbers.
         notes: Things that a reader of the results should know.
     """
 
     source: Source | None
+    behaviors: tuple[Behavior, ...] = ()
     n_features: int
     n_train: int
     n_calibration: int
+    n_simulated: int = 0
     seed: int
-    episode_ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64), repr=False)
+    episode_ids: np.ndarray = field(default_factory=_no_ids, repr=False)
+    simulated_ids: np.ndarray = field(default_factory=_no_ids, repr=False)
+    start_range: np.ndarray | None = None
+    rounding: float = 0.0
     notes: tuple[str, ...] = ()
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     versions: Mapping[str, str] = field(default_factory=lambda: dict(versions()))
+
+    @classmethod
+    def of(
+        cls,
+        episodes: Episodes,
+        behaviors: Sequence[Behavior],
+        *,
+        n_calibration: int,
+        seed: int,
+        simulated: Episodes | None = None,
+    ) -> "Card":
+        """Describe a fit on all of `episodes`, and warn if some are there twice.
+
+        Args:
+            behaviors: Only those that were computed: none for a goal that is the success flag.
+            simulated: From `simulated_like`.
+        """
+        notes = []
+        if copies := len(episodes) - len(np.unique(episodes.ids)):
+            notes.append(
+                f"{copies:,} of these {len(episodes):,} episodes are copies of others, so they are "
+                "not independent and the guarantee may not hold. Use each episode once."
+            )
+            warn(notes[0])
+        logged = behaviors if episodes.source.logged else ()
+        return cls(
+            source=episodes.source,
+            behaviors=tuple(behavior.named_by(episodes.source) for behavior in behaviors),
+            n_features=episodes.starts.shape[1],
+            n_train=len(episodes) - n_calibration,
+            n_calibration=n_calibration,
+            n_simulated=len(simulated or ()),
+            seed=int(seed),
+            simulated_ids=simulated.ids if simulated else _no_ids(),
+            rounding=max((behavior.coarseness(episodes) for behavior in logged), default=0.0),
+            notes=tuple(notes),
+        ).narrowed(episodes)
 
     @property
     def encoder(self) -> Encoder | None:
         """The mapping from observation to features, if there is one."""
         return self.source.encoder if self.source else None
 
-    def describe(self) -> dict[str, Any]:
-        """Return the stored form of all but `episode_ids`."""
-        plain = {name: value for name, value in vars(self).items() if name != "episode_ids"}
-        return plain | {"source": self.source and self.source.describe()}
+    @property
+    def one_start(self) -> str:
+        """The reset options by which every episode played the very same start; else empty."""
+        same = self.start_range is not None and np.array_equal(*self.start_range)
+        return self.source.reset_words if self.source and same else ""
 
-    @classmethod
-    def rebuild(
-        cls,
-        description: Mapping[str, Any],
-        episode_ids: np.ndarray,
-        features: Callable[[Any], Any] | str | None = None,
-    ) -> "Card":
-        """Undo `describe`."""
-        counts = ("n_features", "n_train", "n_calibration", "seed")
-        return cls(
-            source=Source.rebuild(description["source"], features)
-            if description["source"]
-            else None,
-            episode_ids=episode_ids.astype(np.uint64, casting="equiv").ravel(),
-            notes=tuple(map(str, description["notes"])),
-            created=str(description["created"]),
-            versions={str(name): str(number) for name, number in description["versions"].items()},
-            **{name: description[name].__index__() for name in counts},
-        )
+    @property
+    def scope(self) -> str:
+        """Say which starts a band's coverage is over."""
+        if self.one_start:
+            return f"Every episode began with {self.one_start}, so this is about that very start."
+        return AVERAGE_OVER_STARTS
 
-    def starts(self, starts: Any) -> np.ndarray:
+    def narrowed(self, episodes: Episodes) -> "Card":
+        """Describe a fit on only these of the episodes."""
+        extremes = np.array([episodes.starts.min(axis=0), episodes.starts.max(axis=0)])
+        return replace(self, episode_ids=np.unique(known_ids(episodes)), start_range=extremes)
+
+    def noting(self, *notes: str) -> "Card":
+        """Add those of the notes that are not empty."""
+        return replace(self, notes=(*self.notes, *filter(None, notes)))
+
+    def starts(self, starts: object) -> np.ndarray:
         """Return this fit's features for features, raw observations, typed starts or episodes."""
         if isinstance(starts, Episode | Episodes):
-            starts = self._features_of(as_episodes(starts))
+            episodes = as_episodes(starts)
+            starts = features_like(self.source, episodes) if self.source else episodes.starts
         return as_starts(starts, self.encoder, self.n_features)
+
+    def new_starts(self, starts: object) -> np.ndarray:
+        """As `starts`, with a warning if they are of another env, or many are far."""
+        if self.source and isinstance(starts, Episode | Episodes):
+            self.source.warn_if_other_env(as_episodes(starts).source)
+        features = self.starts(starts)
+        self.warn_if_far(features)
+        return features
+
+    def far(self, features: np.ndarray) -> np.ndarray:
+        """Mark the features (n, n_features) that pass the fit's range by over half of it."""
+        if self.start_range is None:
+            return np.zeros(features.shape, dtype=bool)
+        low, high = self.start_range
+        margin = high / 2 - low / 2 + 1e-5 * np.abs(high)  # A fixed start may have been rounded.
+        return (features < low - margin) | (features > high + margin)
+
+    def warn_if_far(self, features: np.ndarray) -> bool:
+        """Warn, and say so, if many of these starts are far from the fit's."""
+        far = self.far(features)
+        if self.start_range is None or far.any(axis=1).sum() <= _ODD_SHARE * len(far):
+            return False
+        row, feature = np.argwhere(far)[0]
+        low, high = self.start_range[:, feature]
+        warn(
+            f"Start {row} is unlike any in the fit: its feature {feature} is "
+            f"{features[row, feature]:g}, where the fit saw {low:g} to {high:g}. The guarantee "
+            "says nothing about such starts."
+        )
+        return True
+
+    def aligned(self, episodes: Episodes) -> Episodes:
+        """Return the episodes with their observations named and ordered as in this fit."""
+        if self.source is None:
+            return episodes
+        source = replace(episodes.source, encoder=self.source.encoder)
+        return replace(
+            episodes, observations=observations_like(self.source, episodes), source=source
+        )
+
+    def values(self, episodes: Episodes, horizon: int, cut: Cut | None = None) -> np.ndarray:
+        """Return the behaviours on other episodes, (n, horizon, len(behaviors))."""
+        if not self.behaviors:
+            raise ValueError(
+                "This model was fitted on plain arrays, so it does not know which behavior to "
+                "compute from episodes. Use evaluate_arrays, or fit it with fit."
+            )
+        episodes = self.aligned(episodes.shorten(horizon))
+        return np.stack([behavior(episodes, cut) for behavior in self.behaviors], axis=-1)
+
+    def slack(self, episodes: Episodes, values: np.ndarray) -> np.ndarray:
+        """Return how far `self.values(episodes)` may be from the fit's by rounding alone."""
+        if not (episodes.source.logged or (self.source and self.source.logged)):
+            return np.broadcast_to(0.0, values.shape)
+        episodes = self.aligned(episodes)
+        each = [
+            behavior.slack(values[..., index], self.rounding + behavior.coarseness(episodes))
+            for index, behavior in enumerate(self.behaviors)
+        ]
+        return np.stack(each, axis=-1)
 
     def check_held_out(self, episodes: Episodes) -> bool:
         """Refuse episodes that the fit saw. Warn of another env or policy, and say if it did."""
-        shared = int(np.isin(episodes.ids, self.episode_ids).sum())
-        if shared:
+        if shared := int(np.isin(known_ids(episodes), self.episode_ids).any(axis=1).sum()):
             raise ValueError(
                 f"{shared:,} of these {len(episodes):,} episodes overlap those that the model was "
                 "fitted on, so they cannot check it. Use held-out episodes: episodes.split(), "
                 "another seed, or another log."
             )
+        if twins := int(np.isin(episodes.ids, self.simulated_ids).sum()):
+            warn(
+                f"{twins:,} of these episodes share their seed with a simulated one that the fit "
+                "trained on, so this check may flatter it. Simulate with another seed."
+            )
         return self.source is not None and self.source.warn_if_other(episodes.source)
 
-    def _features_of(self, episodes: Episodes) -> np.ndarray:
-        own, other = self.encoder, episodes.source.encoder
-        if own is None:
-            return episodes.starts
-        if own.function_name is None and not other.records_features:
-            return own.domain.features(self._observations(episodes)[:, 0])
-        if own.function_name is None or other.function_name is None:
-            raise ValueError(
-                f"The model's start features come from {own.function_name or 'the observation'}, "
-                f"and these episodes' from {other.function_name or 'the observation'}. Collect or "
-                "read them with the model's features= (--features)."
-            )
-        wanted, given = own.domain.observation_names, other.domain.observation_names
-        if wanted != given and own.domain.word_columns and other.domain.word_columns:
-            # The function takes indicators, which must be those of the fit.
-            return own.starts(list(self._observations(episodes)[:, 0]))
-        if wanted != given and sorted(wanted) == sorted(given):
-            raise ValueError(
-                f"{own.function_name} was given the columns {', '.join(wanted[:20])} in the fit, "
-                "and these episodes have them in another order. Name them in that order, with "
-                "columns= (--column obs=...)."
-            )
-        if own.function_name.rpartition(":")[2] != other.function_name.rpartition(":")[2]:
-            warn(
-                f"The model's start features come from {own.function_name}, and these episodes' "
-                f"from {other.function_name}. The guarantee holds only if the two compute the same."
-            )
-        return episodes.starts
+    def check_functions(self) -> None:
+        """Refuse, before episodes are collected, a fit that lacks a user's function."""
+        if self.encoder and self.encoder.function_name and not self.encoder.function:
+            raise missing_function("features", self.encoder.function_name)
+        for behavior in self.behaviors:
+            if behavior.custom and not behavior.function:
+                raise missing_function("behavior", behavior.name)
 
-    def aligned(self, episodes: Episodes) -> Episodes:
-        """Return the episodes with their observations named and ordered as in this fit."""
-        source = replace(episodes.source, encoder=self.encoder or episodes.source.encoder)
-        return replace(episodes, observations=self._observations(episodes), source=source)
+    def describe(self) -> CardKeys:
+        """Return the stored form of all but the arrays."""
+        return {
+            "source": self.source.describe() if self.source else None,
+            "behaviors": tuple({"name": one.name, "custom": one.custom} for one in self.behaviors),
+            "n_features": self.n_features,
+            "n_train": self.n_train,
+            "n_calibration": self.n_calibration,
+            "n_simulated": self.n_simulated,
+            "seed": self.seed,
+            "rounding": self.rounding,
+            "notes": self.notes,
+            "created": self.created,
+            "versions": dict(self.versions),
+        }
 
-    def _observations(self, episodes: Episodes) -> np.ndarray:
-        if self.source is None:
-            return episodes.observations
-        own, other = self.source.encoder.domain, episodes.source.encoder.domain
-        wanted, given = own.observation_names, other.observation_names
-        # A word that these episodes never hold has an indicator of 0.
-        absent = [
-            name
-            for name in wanted
-            if name not in given
-            and split_name(name)[0] in {*own.word_columns} & {*other.word_columns}
-        ]
-        if wanted != given and set(wanted) <= {*given, *absent}:
-            new = [n for n in given if n not in wanted and split_name(n)[0] in own.word_columns]
-            if new:
-                warn(
-                    f"The fit never saw {', '.join(new[:20])}. If such starts are more than rare, "
-                    "the guarantee does not carry over: refit with them."
-                )
-            places = [0 if name in absent else given.index(name) for name in wanted]
-            observations = episodes.observations[:, :, places]
-            observations[:, :, np.isin(wanted, absent)] = 0
-            return observations
-        both_named = self.source.logged and episodes.source.logged
-        if len(wanted) != len(given) or (both_named and wanted != given):
-            raise ValueError(
-                f"The model observes {', '.join(own.start_columns[:20])}, but these episodes hold "
-                f"{', '.join(other.start_columns[:20])}. Use episodes of {self.source.env}."
-            )
-        return episodes.observations
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the stored arrays."""
+        arrays = {"episode_ids": self.episode_ids}
+        if len(self.simulated_ids):
+            arrays["simulated_ids"] = self.simulated_ids
+        return arrays if self.start_range is None else arrays | {"start_range": self.start_range}
+
+    @classmethod
+    def rebuild(
+        cls,
+        keys: CardKeys,
+        arrays: Arrays,
+        features: FeaturesLike | None = None,
+        behavior: BehaviorLike | Sequence[BehaviorLike] | None = None,
+    ) -> "Card":
+        """Undo `describe` and `to_arrays`, with the user's own functions given again."""
+        source = Source.rebuild(keys["source"], features) if keys["source"] else None
+        stored = [Behavior(one["name"], one["custom"]) for one in keys["behaviors"]]
+        ids, seen = arrays["episode_ids"], arrays.get("start_range")
+        simulated = arrays.get("simulated_ids", _no_ids())
+        require(ids.dtype == simulated.dtype == np.uint64, "its episodes' ids are not ids")
+        require(
+            seen is None or (seen.shape == (2, keys["n_features"]) and seen.dtype.kind in "biuf"),
+            "its range of starts is misshapen",
+        )
+        with as_damage():
+            stored = [one.named_by(source) if source else one for one in stored]
+        return cls(
+            source=source,
+            behaviors=given_again(stored, behavior),
+            n_features=keys["n_features"],
+            n_train=keys["n_train"],
+            n_calibration=keys["n_calibration"],
+            n_simulated=keys["n_simulated"],
+            seed=keys["seed"],
+            episode_ids=ids.ravel(),
+            simulated_ids=simulated.ravel(),
+            start_range=seen,
+            rounding=keys["rounding"],
+            notes=keys["notes"],
+            created=keys["created"],
+            versions=keys["versions"],
+        )

@@ -1,6 +1,7 @@
 """What counts as success: the same for a check, a gate, an early warning and a report."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, get_args
@@ -8,10 +9,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from mdp_guarantees.conformal.cut import Cut, check_cut
-from mdp_guarantees.conformal.rounding import slack
+from mdp_guarantees.conformal.rounding import SINGLE
 from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import check_choice
+from mdp_guarantees.storage.card import GoalKeys
 
 When = Literal["end", "throughout"]
 
@@ -89,7 +91,8 @@ class Goal:
         rows, seen = np.arange(len(values)), (~np.isnan(values)).sum(axis=1)
         margins = np.nan_to_num(np.minimum(values - lower, upper - values), nan=np.inf)
         step = seen - 1 if self.when == "end" else margins.argmin(axis=1)
-        allowed = slack(values, self.behavior.coarseness(episodes) + _SUM_ROUNDING)
+        rounding = min(self.behavior.coarseness(episodes), SINGLE) + _SUM_ROUNDING
+        allowed = self.behavior.slack(values, rounding)
         held = margins + allowed >= 0
         success = (held[rows, step] if self.when == "end" else held.all(axis=1)) & (seen > 0)
         if cut == "miss":
@@ -105,6 +108,20 @@ class Goal:
         span = " and ".join(f"{word} {x:.12g}" for word, x in limits.items() if x is not None)
         time = f"after step {horizon}" if self.when == "end" else f"at all {horizon} steps"
         return f"{self.behavior.title} {span} {time}"
+
+    @property
+    def behaviors(self) -> tuple[Behavior, ...]:
+        """What it computes from episodes, for a card: nothing, if it is the flag."""
+        return () if self.is_flag else (self.behavior,)
+
+    def describe(self) -> GoalKeys:
+        """Return the stored form of all but the behaviour, which the card keeps."""
+        return {"at_least": self.at_least, "at_most": self.at_most, "when": self.when}
+
+    @classmethod
+    def rebuild(cls, keys: GoalKeys, behaviors: Sequence[Behavior]) -> "Goal":
+        """Undo `describe`."""
+        return cls(**keys, behavior=behaviors[0] if behaviors else _RETURN)
 
     @property
     def _limits(self) -> tuple[float, float]:

@@ -1,16 +1,18 @@
 """The Episodes record, and its file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
 
 from mdp_guarantees.episodes.features import check_finite
-from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.episodes.keyed import with_keys
+from mdp_guarantees.episodes.source import FeaturesLike, Source
 from mdp_guarantees.errors import check_count
 from mdp_guarantees.files.output import PathLike
-from mdp_guarantees.storage import archive
+from mdp_guarantees.storage.archive import Arrays, read_archive, require
+from mdp_guarantees.storage.episodes import EPISODES, EpisodesKeys
 
 MAX_HORIZON = 100_000
 MAX_STEPS = 100_000_000
@@ -23,13 +25,17 @@ _ARRAYS = (
     "ids",
     "actions",
     "success",
+    "aliases",
     "names",
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One row of `Episodes`, padded to the horizon in the same way."""
+    """One row of `Episodes`, padded to the horizon in the same way.
+
+    Where the observation is a Dict, `observations["x"]` is its part x, with a row for each state.
+    """
 
     start: np.ndarray
     rewards: np.ndarray
@@ -66,8 +72,10 @@ class Episodes:
         source: Where the episodes came from.
         actions: (n, horizon, a), or None if they are not kept.
         infos: For each numeric key of `info`, (n, horizon); NaN where a step did not report it.
-        success: (n,) bool, whether each raised its success flag; None where that is unknown.
+        success: (n,) bool, whether each raised its success flag; None where that is unknown. It
+            is the whole episode's, also after `shorten`.
         names: (n,) text, each episode's id in its log; None if they have none.
+        aliases: (n, m) uint64, further ids by which a logged episode is known again; or None.
         has_rewards: False for a log without rewards, where `rewards` reads as 0.
     """
 
@@ -82,6 +90,7 @@ class Episodes:
     infos: Mapping[str, np.ndarray] = field(default_factory=dict)
     success: np.ndarray | None = None
     names: np.ndarray | None = None
+    aliases: np.ndarray | None = None
     has_rewards: bool = True
 
     def __post_init__(self) -> None:
@@ -103,7 +112,9 @@ class Episodes:
     def __getitem__(self, index: int | np.integer) -> Episode: ...
     @overload
     def __getitem__(self, index: slice | np.ndarray | list[int]) -> "Episodes": ...
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(
+        self, index: int | np.integer | slice | np.ndarray | list[int]
+    ) -> "Episode | Episodes":
         infos = {key: values[index] for key, values in self.infos.items()}
         rows: dict[str, Any] = {name: array[index] for name, array in self._arrays().items()}
         if not isinstance(index, int | np.integer):
@@ -113,7 +124,7 @@ class Episodes:
             rewards=rows["rewards"],
             length=int(rows["lengths"]),
             terminated=bool(rows["terminated"]),
-            observations=rows["observations"],
+            observations=with_keys(rows["observations"], self.source.encoder.domain),
             actions=rows.get("actions"),
             infos=infos,
             success=None if self.success is None else bool(rows["success"]),
@@ -150,13 +161,13 @@ class Episodes:
 
     def save(self, path: PathLike) -> None:
         """Write an npz file that `read_episodes` reads back."""
-        header = {
+        header: EpisodesKeys = {
             "source": self.source.describe(),
             "infos": list(self.infos),
             "has_rewards": self.has_rewards,
         }
         infos = {f"infos/{index}": values for index, values in enumerate(self.infos.values())}
-        archive.write_archive(path, "episodes", header, self._arrays() | infos)
+        EPISODES.write(path, header, self._arrays() | infos)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
@@ -176,13 +187,21 @@ def as_episodes(episodes: Episodes | Episode) -> Episodes:
     return episodes
 
 
-def check_size(n_episodes: int, horizon: int) -> None:
+def known_ids(episodes: Episodes) -> np.ndarray:
+    """Return every id by which each episode is known, (n, 1 + m)."""
+    return np.column_stack(
+        [episodes.ids, *([] if episodes.aliases is None else [episodes.aliases])]
+    )
+
+
+def check_size(n_episodes: int, horizon: int, n_behaviors: int = 1) -> None:
     """Refuse more padded steps than a set of episodes may hold."""
     check_count("horizon", horizon, most=MAX_HORIZON)
-    if n_episodes * horizon > MAX_STEPS:
+    if n_episodes * horizon * n_behaviors > MAX_STEPS:
+        each = f" of {n_behaviors} behaviors" * (n_behaviors > 1)
         raise ValueError(
-            f"{n_episodes:,} episodes of {horizon:,} steps are past the limit of {MAX_STEPS:,} "
-            "steps. Use fewer episodes or a shorter horizon."
+            f"{n_episodes:,} episodes of {horizon:,} steps{each} are past the limit of "
+            f"{MAX_STEPS:,} steps. Use fewer episodes or a shorter horizon."
         )
 
 
@@ -195,35 +214,36 @@ def truncation(episodes: Episodes) -> str:
         f"{len(cut):,} of {len(episodes):,} episodes were truncated before the horizon of "
         f"{episodes.horizon}, so their future is unknown: padding them would be wrong, and "
         f"dropping them would bias the rest. A horizon of {cut.min()} or less works "
-        f"(--horizon {cut.min()}, or episodes.shorten({cut.min()})). Or say how cut episodes count: "
-        'cut="while-running" (--cut while-running) judges the steps that were played, and '
+        f"(--horizon {cut.min()}, or episodes.shorten({cut.min()})). Or say how cut episodes "
+        'count: cut="while-running" (--cut while-running) judges the steps that were played, and '
         'cut="miss" counts each as a miss.'
     )
 
 
-def load_episodes(path: PathLike, features: Callable[[Any], Any] | str | None = None) -> Episodes:
+def load_episodes(path: PathLike, features: FeaturesLike | None = None) -> Episodes:
     """Read a file that `Episodes.save` wrote."""
 
-    def build(header: archive.Header, arrays: archive.Arrays) -> Episodes:
+    def build(header: EpisodesKeys, arrays: Arrays) -> Episodes:
         episodes = Episodes(
             source=Source.rebuild(header["source"], features),
-            has_rewards=header.get("has_rewards", True),
+            has_rewards=header["has_rewards"],
             infos={str(key): arrays[f"infos/{i}"] for i, key in enumerate(header["infos"])},
             **{name: arrays[name] for name in _ARRAYS if name in arrays},
         )
         _check_stored(episodes)
         return episodes
 
-    return archive.read_archive(path, {"episodes": build})
+    return read_archive(path, EPISODES.reader(build))
 
 
 def _check_stored(episodes: Episodes) -> None:
-    archive.require(episodes.rewards.ndim == episodes.starts.ndim == 2, "an array is not a table")
+    require(episodes.rewards.ndim == episodes.starts.ndim == 2, "an array is not a table")
     n, horizon = episodes.rewards.shape
     width = len(episodes.source.encoder.domain.observation_names)
     actions = np.empty((n, horizon, 0)) if episodes.actions is None else episodes.actions
+    flags, aliases = episodes.success, episodes.aliases
     arrays = (*episodes._arrays().values(), *episodes.infos.values())
-    archive.require(
+    require(
         all(
             (array.dtype.kind != "U" or array is episodes.names) and array.shape[:1] == (n,)
             for array in arrays
@@ -234,6 +254,9 @@ def _check_stored(episodes: Episodes) -> None:
         and all(values.shape == (n, horizon) for values in episodes.infos.values())
         and (episodes.terminated.dtype, episodes.ids.dtype) == (bool, np.uint64)
         and episodes.lengths.dtype.kind == "i"
+        and (flags is None or (flags.shape, flags.dtype) == ((n,), bool))
+        and (episodes.names is None or episodes.names.shape == (n,))
+        and (aliases is None or (aliases.ndim, aliases.dtype) == (2, np.uint64))
         and ((episodes.lengths >= 1) & (episodes.lengths <= horizon)).all(),
         "its arrays do not fit together",
     )

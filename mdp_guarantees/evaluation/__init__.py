@@ -1,1 +1,1 @@
-"""Coverage on held-out episodes, for one model or a whole study."""
+"""Coverage on held-out episodes."""

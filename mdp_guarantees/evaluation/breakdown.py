@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.conformal.envelope import Band
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.envelope import Band, Side
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
 
@@ -26,15 +26,40 @@ class GroupCoverage:
     interval: tuple[float, float]
 
 
-def difficulty(model: Calibrated, band: Band) -> np.ndarray:
+@dataclass(frozen=True)
+class BehaviorCoverage:
+    """One behaviour of a joint band. `exits` counts the episodes in which it ever left."""
+
+    name: str
+    mean_width: float
+    mean_lower: float
+    mean_upper: float
+    exits: int
+
+
+def by_behavior(model: Parts, band: Band, inside: np.ndarray) -> tuple[BehaviorCoverage, ...]:
+    """Split a joint band's record, from `inside` (n, horizon, k); a plain band gives none."""
+    if not model.n_joint:
+        return ()
+    lower, upper = band.lower.mean(axis=(0, 1)), band.upper.mean(axis=(0, 1))
+    exits = (~inside).any(axis=1).sum(axis=0)
+    columns = (one.tolist() for one in (upper - lower, lower, upper, exits))
+    return tuple(map(BehaviorCoverage, model.titles, *columns))
+
+
+def difficulty(model: Parts, band: Band) -> np.ndarray:
     """Return how far each start's calibrated edges lie from each other, or from the median."""
     lower = band.median if model.spec.side == "upper" else band.lower
     upper = band.median if model.spec.side == "lower" else band.upper
-    return (upper - lower).mean(axis=1)
+    widths = (upper - lower).mean(axis=1)
+    if model.n_joint:  # Each behaviour in units of its usual width.
+        usual = widths.mean(axis=0)
+        return (widths / np.where(usual, usual, 1)).mean(axis=1)
+    return widths
 
 
 def by_group(
-    model: Calibrated, band: Band, starts: np.ndarray, covered: np.ndarray, given: Any
+    model: Parts, band: Band, starts: np.ndarray, covered: np.ndarray, given: ArrayLike | None
 ) -> tuple[GroupCoverage, ...]:
     """Split by the model's groups, or else the scenario's, or else predicted difficulty."""
     encoder = model.card.encoder
@@ -69,7 +94,7 @@ def _by_difficulty(widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cautions(
-    model: Calibrated,
+    model: Parts,
     band: Band,
     behaviors: np.ndarray,
     groups: tuple[GroupCoverage, ...],
@@ -96,18 +121,24 @@ def cautions(
             f"Coverage is clearly under {percent(target)} for some starts: {', '.join(short)}. "
             + advice
         )
-    least, most = behaviors.min(axis=0), behaviors.max(axis=0)
-    spanned = (band.upper.clip(least, most) - band.lower.clip(least, most)).mean()
-    if model.spec.side != "both":  # Only the part on the calibrated side of the median counts.
-        median = band.median.clip(least, most)
-        free = (most - median if model.spec.side == "lower" else median - least).mean()
-    else:
-        free = 0.0
-    seen = (most - least).mean() - free
-    if len(behaviors) >= _LEAST_GROUP and seen > 0 and spanned - free >= _UNINFORMATIVE * seen:
+    each_one = (np.moveaxis(np.atleast_3d(one), 2, 0) for one in (behaviors, *vars(band).values()))
+    if len(behaviors) >= _LEAST_GROUP and all(
+        _says_nothing(model.spec.side, values, Band(*edges))
+        for values, *edges in zip(*each_one, strict=True)
+    ):
         found.append(
             "The band is too wide to say much: it takes in nearly everything that any held-out "
             "episode did, from any start. Try the tight method, more episodes, better start "
             "features or a larger delta."
         )
     return tuple(found)
+
+
+def _says_nothing(side: Side, behaviors: np.ndarray, band: Band) -> bool:
+    least, most = np.fmin.reduce(behaviors), np.fmax.reduce(behaviors)
+    lower, upper, median = (edge.clip(least, most) for edge in vars(band).values())
+    # With one side, only the part on the calibrated side of the median counts.
+    bottom, top = median if side == "upper" else least, median if side == "lower" else most
+    spanned = (upper - lower) - (bottom - least) - (most - top)
+    seen = np.nansum(np.broadcast_to(top - bottom, spanned.shape))
+    return bool(seen > 0 and np.nansum(spanned) >= _UNINFORMATIVE * seen)

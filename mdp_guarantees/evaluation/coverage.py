@@ -2,17 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp_guarantees.bands.calibrated import Calibrated
-from mdp_guarantees.bands.fitting import as_table
+from mdp_guarantees.bands.inputs import as_behaviors
 from mdp_guarantees.bands.model import Model, parts_of
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.cut import holds
 from mdp_guarantees.conformal.envelope import Band
 from mdp_guarantees.episodes.record import Episodes, as_episodes
-from mdp_guarantees.evaluation.breakdown import GroupCoverage, by_group, cautions
+from mdp_guarantees.evaluation.breakdown import (
+    BehaviorCoverage,
+    GroupCoverage,
+    by_behavior,
+    by_group,
+    cautions,
+)
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import exact, percent
 
@@ -35,6 +41,10 @@ class Coverage:
             and for an env or a policy that is known not to be the fit's.
         verdict: The rate against its target, in plain words.
         warnings: A group that is clearly under target, or a band too wide to say anything.
+        falls_short: The rate is under its target by more than chance explains.
+        n_cut: The episodes with a step that nobody saw.
+        behaviors: For a joint band, each behaviour's widths and exits. The means above then mix
+            their units.
     """
 
     rate: float
@@ -51,6 +61,9 @@ class Coverage:
     guaranteed: bool
     verdict: str
     warnings: tuple[str, ...]
+    falls_short: bool = False
+    n_cut: int = 0
+    behaviors: tuple[BehaviorCoverage, ...] = ()
 
     @property
     def worst_group(self) -> GroupCoverage:
@@ -66,15 +79,18 @@ class Coverage:
         )
 
 
-def evaluate(model: Model, episodes: Episodes, *, groups: Any = None, n_jobs: int = 1) -> Coverage:
+def evaluate(
+    model: Model, episodes: Episodes, *, groups: ArrayLike | None = None, n_jobs: int = 1
+) -> Coverage:
     """Measure a model on episodes that its fit did not see; any that it saw are refused.
 
     `groups` holds a label for each episode, if the model was fitted with labels.
     """
     parts, episodes = parts_of(model), as_episodes(episodes)
     foreign = parts.card.check_held_out(episodes)
-    starts, behaviors = parts.card.starts(episodes), parts.behaviors(episodes)
-    found = evaluate_arrays(model, starts, behaviors, groups=groups, n_jobs=n_jobs)
+    starts, (behaviors, slack) = parts.card.starts(episodes), parts.behaviors(episodes)
+    band = model.predict(starts, groups=groups, n_jobs=n_jobs)
+    found = measure(parts, band, starts, behaviors, slack, groups)
     if not foreign:
         return found
     verdict = f"{'reaches' if found.rate >= found.target else 'under'} {percent(found.target)}"
@@ -88,31 +104,46 @@ def evaluate(model: Model, episodes: Episodes, *, groups: Any = None, n_jobs: in
 
 
 def evaluate_arrays(
-    model: Model, starts: Any, behaviors: ArrayLike, *, groups: Any = None, n_jobs: int = 1
+    model: Model,
+    starts: object,
+    behaviors: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    n_jobs: int = 1,
 ) -> Coverage:
     """As `evaluate`, on arrays. Keeping them apart from the fit's is then up to the caller."""
     parts = parts_of(model)
-    starts, behaviors = parts.card.starts(starts), as_table("behaviors", behaviors)
-    if behaviors.shape != (len(starts), model.horizon):
+    features, values = parts.card.starts(starts), as_behaviors(behaviors, parts.spec.cut)
+    wanted = (len(features), model.horizon, *([parts.n_joint] if parts.n_joint else []))
+    if values.shape != wanted:
         raise ValueError(
-            f"behaviors has shape {behaviors.shape}; it must be ({len(starts)}, {model.horizon}): "
-            "a row for each start, and the model's horizon."
+            f"behaviors has shape {values.shape}; it must be {wanted}: a row for each start, and "
+            f"the model's horizon{' and behaviors' * bool(parts.n_joint)}."
         )
-    band = model.predict(starts, groups=groups, n_jobs=n_jobs)
-    return measure(parts, band, starts, behaviors, groups)
+    band = model.predict(features, groups=groups, n_jobs=n_jobs)
+    return measure(parts, band, features, values, 0.0, groups)
 
 
 def measure(
-    model: Calibrated, band: Band, starts: np.ndarray, behaviors: np.ndarray, groups: Any = None
+    model: Parts,
+    band: Band,
+    starts: np.ndarray,
+    behaviors: np.ndarray,
+    slack: np.ndarray | float = 0.0,
+    groups: ArrayLike | None = None,
 ) -> Coverage:
-    """Compare the model's bands for `starts` with what happened."""
-    inside = band.contains(behaviors)
+    """Compare the model's bands for `starts` with what happened, give or take its rounding."""
+    lower, upper = np.atleast_3d(band.lower - slack, band.upper + slack)
+    values = np.atleast_3d(behaviors)
+    each = holds(lower, values, upper, model.spec.cut)
+    inside = np.asarray(each.all(axis=2))
     covered = np.asarray(inside.all(axis=1))
     count, n = int(covered.sum()), len(covered)
     target = float(1 - exact(model.spec.delta))
     interval = binomial.interval(count, n)
     breakdown = by_group(model, band, starts, covered, groups)
     exits = np.bincount(inside[~covered].argmin(axis=1), minlength=model.horizon)
+    short = _falls_short(model, count / n, interval, n, target)
     return Coverage(
         rate=count / n,
         interval=interval,
@@ -121,29 +152,41 @@ def measure(
         mean_upper=float(band.upper.mean()),
         n_episodes=n,
         target=target,
-        below=int((behaviors < band.lower).any(axis=1).sum()),
-        above=int((behaviors > band.upper).any(axis=1).sum()),
+        below=int((values < lower).any(axis=(1, 2)).sum()),
+        above=int((values > upper).any(axis=(1, 2)).sum()),
         first_exits=tuple(exits.tolist()),
         groups=breakdown,
-        guaranteed=model.spec.method != "raw-qr",
-        verdict=_verdict(model, count / n, interval, n, target),
+        guaranteed=model.spec.record.guaranteed,
+        verdict=_verdict(model, count / n, interval, target, short),
         warnings=cautions(model, band, behaviors, breakdown, target),
+        falls_short=short,
+        n_cut=int(np.isnan(values).any(axis=(1, 2)).sum()),
+        behaviors=by_behavior(model, band, each),
     )
 
 
-def _verdict(
-    model: Calibrated, rate: float, interval: tuple[float, float], n: int, target: float
-) -> str:
-    spec = model.spec
+def _on_average(model: Parts) -> bool:
+    return model.spec.confidence is None and model.spec.record.guaranteed
+
+
+def _falls_short(
+    model: Parts, rate: float, interval: tuple[float, float], n: int, target: float
+) -> bool:
     # A guarantee on average also lets coverage vary with the calibration set.
-    luck = 2 * math.sqrt(target * (1 - target) * (1 / n + 1 / len(model.level(spec.delta).scores)))
-    on_average = spec.confidence is None and spec.method != "raw-qr"
+    scored = len(model.level(model.spec.delta).scores)
+    luck = 2 * math.sqrt(target * (1 - target) * (1 / n + 1 / scored))
+    return interval[1] < target and not (_on_average(model) and rate >= target - luck)
+
+
+def _verdict(
+    model: Parts, rate: float, interval: tuple[float, float], target: float, short: bool
+) -> str:
     if rate >= target:
         verdict = f"reaches {percent(target)}"
-        verdict += ", on few episodes" if interval[0] < target - spec.delta else ""
-    elif interval[1] >= target or (on_average and rate >= target - luck):
-        verdict = f"under {percent(target)}, but within chance"
-    else:
+        verdict += ", on few episodes" if interval[0] < target - model.spec.delta else ""
+    elif short:
         verdict = f"falls short of {percent(target)}"
-        verdict += " (promised on average only)" if on_average else ""
-    return verdict + (" (no guarantee)" if spec.method == "raw-qr" else "")
+        verdict += " (promised on average only)" if _on_average(model) else ""
+    else:
+        verdict = f"under {percent(target)}, but within chance"
+    return verdict + ("" if model.spec.record.guaranteed else " (no guarantee)")

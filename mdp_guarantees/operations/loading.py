@@ -1,62 +1,96 @@
 """Opening whatever a fit has saved."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from mdp_guarantees.bands.groups import GroupsLike
 from mdp_guarantees.bands.model import Model
 from mdp_guarantees.bands.model_file import unpack_model
+from mdp_guarantees.episodes.behavior import BehaviorLike
+from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.source import FeaturesLike
 from mdp_guarantees.files.output import PathLike
-from mdp_guarantees.storage.archive import Arrays, Header, read_archive
+from mdp_guarantees.storage.archive import Arrays, read_archive, require
+from mdp_guarantees.storage.card import CardKeys
+from mdp_guarantees.storage.forecaster import FORECASTER, ForecasterKeys
+from mdp_guarantees.storage.gate import GATE, GateKeys
+from mdp_guarantees.storage.model import MODEL, ModelKeys
 
 if TYPE_CHECKING:
+    from mdp_guarantees.operations.forecast.forecaster import Forecaster
     from mdp_guarantees.operations.gate.gate import Gate
 
 
-def load(path: PathLike, *, features: Any = None, behavior: Any = None, groups: Any = None) -> Any:
+@dataclass(frozen=True)
+class _Given:
+    """The user's own functions, and how each kind of file is built with them."""
+
+    features: FeaturesLike | None = None
+    behavior: BehaviorLike | Sequence[BehaviorLike] | None = None
+    groups: GroupsLike = None
+
+    def model(self, header: ModelKeys, arrays: Arrays) -> Model:
+        card = self._card(header["card"], arrays)
+        return Model(unpack_model(header, arrays, card, self.groups))
+
+    def gate(self, header: GateKeys, arrays: Arrays) -> "Gate":
+        # Imported here, so that reading a model does not wait for SciPy's spatial trees.
+        from mdp_guarantees.operations.gate.gate import unpack_gate
+
+        return unpack_gate(header, arrays, self._ungrouped("gate", header["card"], arrays))
+
+    def forecaster(self, header: ForecasterKeys, arrays: Arrays) -> "Forecaster":
+        from mdp_guarantees.operations.forecast.forecaster import unpack_forecaster
+
+        return unpack_forecaster(
+            header, arrays, self._ungrouped("forecaster", header["card"], arrays)
+        )
+
+    def _card(self, keys: CardKeys, arrays: Arrays) -> Card:
+        return Card.rebuild(keys, arrays, self.features, self.behavior)
+
+    def _ungrouped(self, kind: str, keys: CardKeys, arrays: Arrays) -> Card:
+        if self.groups is not None:
+            raise ValueError(f"groups= was given, but this {kind} has no groups. Leave it out.")
+        require(keys["source"], "its card names no source")
+        return self._card(keys, arrays)
+
+
+def load(
+    path: PathLike,
+    *,
+    features: FeaturesLike | None = None,
+    behavior: BehaviorLike | Sequence[BehaviorLike] | None = None,
+    groups: GroupsLike = None,
+) -> Any:
     """Read a saved model, gate or forecaster. Nothing that the file names is imported or run.
 
     Files record a user's own functions by name only. Give them again here; a step that needs a
     missing one is refused with its name.
     """
-    functions = {"features": features, "behavior": behavior, "groups": groups}
-    kinds: dict[str, Callable[..., Any]] = {
-        "model": _model,
-        "gate": _gate,
-        "forecaster": _forecaster,
-    }
-    return read_archive(path, {kind: partial(build, **functions) for kind, build in kinds.items()})
+    given = _Given(features, behavior, groups)
+    return read_archive(
+        path,
+        MODEL.reader(given.model),
+        GATE.reader(given.gate),
+        FORECASTER.reader(given.forecaster),
+    )
 
 
-def load_model(path: PathLike, **functions: Any) -> Model:
+def load_model(
+    path: PathLike,
+    *,
+    features: FeaturesLike | None = None,
+    behavior: BehaviorLike | Sequence[BehaviorLike] | None = None,
+    groups: GroupsLike = None,
+) -> Model:
     """Read a file that must hold a model."""
-    return read_archive(path, {"model": partial(_model, **functions)})
+    return read_archive(path, MODEL.reader(_Given(features, behavior, groups).model))
 
 
-def load_gate(path: PathLike, **functions: Any) -> "Gate":
+def load_gate(
+    path: PathLike, *, features: FeaturesLike | None = None, behavior: BehaviorLike | None = None
+) -> "Gate":
     """Read a file that must hold a gate."""
-    return read_archive(path, {"gate": partial(_gate, **functions)})
-
-
-def _model(header: Header, arrays: Arrays, **functions: Any) -> Model:
-    return Model(unpack_model(header, arrays, **functions))
-
-
-def _gate(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> "Gate":
-    # Imported here, so that reading a model does not wait for SciPy's spatial trees.
-    from mdp_guarantees.operations.gate.gate import unpack_gate
-
-    _refuse_groups(groups, "gate")
-    return unpack_gate(header, arrays, **functions)
-
-
-def _forecaster(header: Header, arrays: Arrays, groups: Any = None, **functions: Any) -> Any:
-    from mdp_guarantees.operations.forecast.forecaster import unpack_forecaster
-
-    _refuse_groups(groups, "forecaster")
-    return unpack_forecaster(header, arrays, **functions)
-
-
-def _refuse_groups(groups: Any, kind: str) -> None:
-    if groups is not None:
-        raise ValueError(f"groups= was given, but a {kind} has no groups. Leave it out.")
+    return read_archive(path, GATE.reader(_Given(features, behavior).gate))

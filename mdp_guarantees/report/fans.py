@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.bands.calibrated import Calibrated, predict_together
 from mdp_guarantees.bands.model import Model, parts_of
-from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.calibrated import predict_together
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.report import style
 from mdp_guarantees.stats.levels import percent
@@ -81,7 +81,7 @@ def fan_figure(model: Model, starts: list[Any], *, columns: int = 3) -> Figure:
         frameon=False,
         fontsize=9,
     )
-    caption = " ".join((f"{model.method}. {model.promise}", AVERAGE_OVER_STARTS, *model.notes))
+    caption = " ".join((f"{model.method}. {model.promise}", parts.card.scope, *model.notes))
     figure.supxlabel(
         textwrap.fill(style.plain(caption), int(width * 15)), fontsize=8, color="#555555"
     )
@@ -108,19 +108,19 @@ def _legend_columns(labels: list[str], width: float) -> int:
     return len(labels) if sum(inches) <= width else max(1, int(width / max(inches)))
 
 
-def _axis_title(model: Calibrated) -> str:
-    title = model.behavior.title if model.behavior else "behaviour"
+def _axis_title(model: Parts) -> str:
+    title = model.titles[0]
     return style.plain(title[:1].upper() + title[1:])
 
 
-def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
+def _draw(model: Parts, start: Any, ax: Axes, group: Any) -> None:
     episodes = start if isinstance(start, Episodes) else None
     if isinstance(start, Episode):
         episodes = as_episodes(start)
     features = model.card.starts([start] if episodes is None else episodes)
     if len(features) != 1:
         raise ValueError(f"A fan shows one start; got {len(features)}. Pass one, such as test[0].")
-    groups = None if group is None else [group]
+    groups = model.group_index(features, None if group is None else [group])
     steps, side = np.arange(1, model.horizon + 1), model.spec.side
     marker = "o" if model.horizon == 1 else None
 
@@ -139,7 +139,7 @@ def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
             label=f"{percent(1 - delta)} {_NOUNS[side]}",
         )
     for delta, needed in model.levels.items():
-        if isinstance(needed, int):
+        if isinstance(needed, int) and needed:
             ax.plot([], [], " ", label=f"{percent(1 - delta)}: needs {needed:,} to calibrate")
 
     (own,) = predict_together([(model, model.spec.delta)], features, groups, 1)
@@ -152,7 +152,7 @@ def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
         steps, own.median[0], "--", color="#08306b", linewidth=1.2, marker=marker, label="Median"
     )
     if episodes is not None:
-        actual = model.behaviors(episodes)
+        actual, _ = model.behaviors(episodes)
         ax.plot(steps, actual[0], color=style.INK, linewidth=1.4, marker=marker, label="Actual")
         for step in np.flatnonzero(~own.contains(actual)[0])[:1]:
             label = f"First exit from {percent(1 - model.spec.delta)}"
@@ -181,7 +181,7 @@ def _draw(model: Calibrated, start: Any, ax: Axes, group: Any) -> None:
     ax.margins(x=0.01)
 
 
-def _label(model: Calibrated, start: Any, episodes: Episodes | None, features: np.ndarray) -> str:
+def _label(model: Parts, start: Any, episodes: Episodes | None, features: np.ndarray) -> str:
     if episodes is not None:
         return textwrap.shorten(episodes[0].label, 42, placeholder=" ...")
     if (encoder := model.card.encoder) is not None:

@@ -12,8 +12,7 @@ _STARTS = 200
 def last_step(model: Model, episodes: Episodes) -> str:
     """Give the band's edges at the horizon, over a sample of the episodes' starts."""
     sample = episodes.starts[:: -(-len(episodes) // _STARTS)]
-    band, behavior = model.predict(sample), parts_of(model).behavior
-    assert behavior is not None
+    band, (title,) = model.predict(sample), parts_of(model).titles
     edges = {"floor": band.lower[:, -1], "ceiling": band.upper[:, -1]}
     edges.pop({"lower": "ceiling", "upper": "floor"}.get(model.side, ""), None)
     parts = []
@@ -22,6 +21,6 @@ def last_step(model: Model, episodes: Episodes) -> str:
         spread = "" if low == high else f" (from {low} to {high}, by the start)"
         parts.append(f"a {name} of {middle}{spread}")
     return (
-        f"After {model.horizon:,} steps the {behavior.title} typically has {' and '.join(parts)}. "
+        f"After {model.horizon:,} steps the {title} typically has {' and '.join(parts)}. "
         "For one start's band, use mdp-guarantees predict."
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.bands.model import parts_of
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage
@@ -30,7 +30,7 @@ def write_report(
     save_figure(chart, folder / "coverage.png")
     few = [shown[0], shown[len(shown) // 2], shown[-1]]
     source = episodes.source
-    tone, headline = _headline(coverage, model.method, warned=bool(warnings))
+    tone, headline = _headline(coverage, warned=bool(warnings))
     page = render_page(
         "run.html",
         title=source.env if source.logged else f"{source.env}, policy {source.policy}",
@@ -39,7 +39,7 @@ def write_report(
         promise=model.promise,
         measured=_measured(coverage),
         last_step=last_step(model, episodes),
-        average=AVERAGE_OVER_STARTS,
+        average=parts_of(model).card.scope,
         warnings=[*warnings, *(coverage.warnings if coverage else ())],
         # A log's doubts were among the warnings.
         notes=[
@@ -65,15 +65,18 @@ def _uncaptioned(figure: Figure) -> str:
     return embedded(figure)
 
 
-def _headline(coverage: Coverage | None, method: str, *, warned: bool) -> tuple[str, str]:
+def _headline(coverage: Coverage | None, *, warned: bool) -> tuple[str, str]:
     if coverage is None:
         return "unsure", "The band is calibrated, but no episode was left to check it."
-    if coverage.verdict.startswith("falls short"):
+    if coverage.falls_short:
         return "bad", f"Do not rely on this band: its coverage {coverage.verdict}."
     headline = f"The band's coverage {'is ' * (coverage.rate < coverage.target)}{coverage.verdict}."
     if warned or coverage.warnings:
         return "unsure", f"{headline} Read the warnings below."
-    return "good" if coverage.rate >= coverage.target and method != "raw-qr" else "unsure", headline
+    return (
+        "good" if coverage.rate >= coverage.target and coverage.guaranteed else "unsure",
+        headline,
+    )
 
 
 def _measured(coverage: Coverage | None) -> str:

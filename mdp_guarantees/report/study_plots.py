@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS, METHODS
+from mdp_guarantees.conformal.methods import METHODS
+from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.errors import check_choice, check_count
 from mdp_guarantees.report import style
 from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults, by_case

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdp_guarantees.bands.model import Model, parts_of
-from mdp_guarantees.evaluation.comparison import describe_result
+from mdp_guarantees.evaluation.comparison import Result, verdict_of
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.stats.levels import percent
 
@@ -33,7 +33,7 @@ def size_of(coverage: Coverage, side: str) -> tuple[str, float]:
     }[side]
 
 
-def methods_table(model: Model, results: Mapping[str, Coverage | int | None]) -> TextTable:
+def methods_table(model: Model, results: Mapping[str, Result]) -> TextTable:
     """One row for each method."""
     size, rows = "Mean width", []
     for method, result in results.items():
@@ -42,7 +42,7 @@ def methods_table(model: Model, results: Mapping[str, Coverage | int | None]) ->
             figures = [f"{result.rate:.3f}", _span(result.interval), number(value)]
             rows.append([method, *figures, f"{result.worst_group.rate:.3f}", result.verdict])
         else:
-            rows.append([method, *["-"] * 4, describe_result(result)["verdict"]])
+            rows.append([method, *["-"] * 4, verdict_of(result)])
     return TextTable(["Method", "Coverage", "95% interval", size, "Worst group", "Verdict"], rows)
 
 
@@ -72,7 +72,7 @@ def missing_levels(model: Model) -> list[str]:
     return [
         f"A {percent(1 - delta)} band would need {needed:,} calibration episodes."
         for delta, needed in parts_of(model).levels.items()
-        if isinstance(needed, int)
+        if isinstance(needed, int) and needed
     ]
 
 

@@ -5,35 +5,27 @@ them to the same `calibrate`, `widen` and `is_inside` as `fit` and `evaluate` us
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.calibrated import FAN_DELTAS, Calibrated
+from mdp_guarantees.bands.inputs import Inputs
 from mdp_guarantees.bands.model import Model
-from mdp_guarantees.bands.training import Sample, calibrate_levels
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.calibration import calibrate, calibrate_level
 from mdp_guarantees.conformal.envelope import Bounds, Envelope, is_inside
-from mdp_guarantees.conformal.methods import calibrate
-from mdp_guarantees.conformal.shapes import (
-    QuantileShape,
-    Shape,
-    Spread,
-    TunedShape,
-    in_chunks,
-    step_scores,
-    training_spreads,
-)
+from mdp_guarantees.conformal.sample import Sample
+from mdp_guarantees.conformal.shapes.shape import Shape, in_chunks
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.strata import Strata
-from mdp_guarantees.conformal.tight import fit_tight
-from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.conformal.training import Training, train_together
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.evaluation.coverage import Coverage, evaluate_arrays
 from mdp_guarantees.studies.splits import Splits
 from mdp_guarantees.trees.arrays import distinct_rows
-from mdp_guarantees.trees.forests import Kind, fit_forest
+from mdp_guarantees.trees.forests import Kind
 
 #: What is measured of one band in one repeat. The last is NaN, or else all the others are.
 FIGURES = ("covered", "mean_width", "mean_lower", "mean_upper", "episodes_needed")
@@ -64,9 +56,9 @@ class Example:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """Bands of one size that share a fit: all are tight, or none is."""
+    """Bands of one size that share a fit: their methods have one learner."""
 
-    sample: Sample
+    inputs: Inputs
     splits: Splits
     size: int
     specs: Sequence[BandSpec]
@@ -86,8 +78,10 @@ class Measurement:
 
 def measure_task(task: Task) -> Measurement:
     """Do one task. The result does not depend on where it runs, or on `threads`."""
-    shapes, spreads = _fit(task)
-    pool = task.sample.take(task.splits.pool)
+    how = Training(forest=task.forest, seed=task.splits.seed, n_jobs=task.threads)
+    training = task.inputs.sample.take(task.splits.training(task.size))
+    shapes = train_together(training, task.specs, how)
+    pool = task.inputs.sample.take(task.splits.pool)
     first, start_of = distinct_rows(pool.starts)
     figures = np.full((len(task.specs), task.repeats, len(FIGURES)), np.nan)
     for specs, envelope in _envelopes(task, shapes, pool.starts[first]):
@@ -97,8 +91,9 @@ def measure_task(task: Task) -> Measurement:
             strata, groups = _strata(pool.labels, calibration, test)
             for spec in specs:
                 row = figures[task.specs.index(spec), repeat]
+                spread = shapes[spec].spreads.get(spec.delta)
                 try:
-                    level = calibrate(spec, scores[calibration], strata, spreads.get(spec.delta))
+                    level = calibrate_level(spec, scores[calibration], strata, spread)
                 except TooFewError as error:
                     row[-1] = error.needed
                     continue
@@ -106,29 +101,15 @@ def measure_task(task: Task) -> Measurement:
                 row[:-1] = tested.measure(envelope, level.margins, pool.bounds)
     illustration = Illustration()
     if task.example and np.isnan(figures[task.specs.index(task.example.spec), 0, -1]):
-        illustration = _illustrate(task, task.example, shapes[task.example.spec], spreads, pool)
+        illustration = _illustrate(task, task.example, shapes[task.example.spec], pool)
     return Measurement(figures, illustration)
-
-
-def _fit(task: Task) -> tuple[dict[BandSpec, Shape], dict[float, Spread]]:
-    train = task.sample.take(task.splits.training(task.size))
-    arrays, side = (train.starts, train.behaviors), task.specs[0].side
-    seed, n_jobs = task.splits.seed, task.threads
-    deltas = list(dict.fromkeys(spec.delta for spec in task.specs))
-    if task.specs[0].method == "tight":
-        tight = fit_tight(*arrays, deltas=deltas, side=side, seed=seed, n_jobs=n_jobs)
-        return dict(zip(task.specs, map(TunedShape, tight), strict=True)), {}
-    forest = fit_forest(*arrays, kind=task.forest, seed=seed, n_jobs=n_jobs)
-    deltas = list(dict.fromkeys([*deltas, *(FAN_DELTAS if task.example else ())]))
-    spreads = training_spreads(forest, *arrays, deltas, n_jobs)
-    return dict.fromkeys(task.specs, QuantileShape(forest, side)), spreads
 
 
 def _envelopes(
     task: Task, shapes: Mapping[BandSpec, Shape], starts: np.ndarray
 ) -> Iterator[tuple[list[BandSpec], Envelope]]:
     """Yield each envelope with the specs that it serves, holding only a few large ones at once."""
-    horizon = task.sample.behaviors.shape[1]
+    horizon = task.inputs.sample.behaviors.shape[1]
     at_once = max(1, _HELD_VALUES // (len(starts) * horizon))
     for shape in {id(shape): shape for shape in shapes.values()}.values():
         served: dict[float, list[BandSpec]] = {}
@@ -201,33 +182,10 @@ class _Tested:
         return totals
 
 
-def _illustrate(
-    task: Task, example: Example, shape: Shape, spreads: Mapping[float, Spread], pool: Sample
-) -> Illustration:
+def _illustrate(task: Task, example: Example, shape: Shape, pool: Sample) -> Illustration:
     """Make the first repeat's band into a model, with the levels of a fan."""
     calibration, test = map(pool.take, task.splits.draw(task.size, 0))
-    strata, horizon = Strata.of(calibration.labels, task.size), pool.behaviors.shape[1]
-    specs = [replace(example.spec, delta=delta) for delta in (example.spec.delta, *FAN_DELTAS)]
-    wanted = [spec.shape_delta(horizon) for spec in specs]
-    scores = step_scores(shape, calibration.starts, calibration.behaviors, wanted, task.threads)
-    card = Card(
-        source=pool.source,
-        n_features=pool.starts.shape[1],
-        n_train=task.size,
-        n_calibration=task.size,
-        seed=task.splits.seed,
-    )
-    model = Model(
-        Calibrated(
-            spec=example.spec,
-            shape=shape,
-            levels=calibrate_levels(example.spec, scores, strata, spreads),
-            bounds=pool.bounds,
-            grouping=pool.grouping,
-            strata=strata,
-            behavior=pool.behavior,
-            card=card,
-        )
-    )
+    calibrated = calibrate(shape, calibration, example.spec, n_jobs=task.threads)
+    model = Model(Parts.of(calibrated, task.inputs, task.size, task.splits.seed))
     coverage = evaluate_arrays(model, test.starts, test.behaviors, n_jobs=task.threads)
     return example.illustrate(model, coverage, example.episodes)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.fitting import LEAST_TRAINING
 from mdp_guarantees.bands.groups import GIVEN, Grouping
 from mdp_guarantees.bands.limits import resolve_bounds
+from mdp_guarantees.conformal.tight import LEAST_TRAINING
 from mdp_guarantees.envs.scenario import load_scenario
 from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import versions
@@ -211,7 +211,7 @@ def _stretch(keep: Any) -> slice | None:
 
 def _case(recipe: Recipe, supply: Supply, earlier: Sequence[Case]) -> Case:
     behavior = Behavior.parse(recipe.behavior)
-    resolve_bounds(recipe.bounds, supply.horizon, supply.source, behavior)
+    resolve_bounds(recipe.bounds, (supply.horizon,), supply.source, [behavior])
     grouping = Grouping.parse(recipe.groups)
     if grouping and grouping.rule == GIVEN:
         raise ValueError(

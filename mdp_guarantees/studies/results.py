@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mdp_guarantees.conformal.methods import episodes_needed
+from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS, BandSpec
 from mdp_guarantees.stats.levels import exact
 from mdp_guarantees.studies.interval import mean_coverage_interval
@@ -96,7 +96,7 @@ def _cells(
     """Return the columns of one setting's rows."""
     if figures is None:
         figures = np.full((repeats, len(FIGURES)), np.nan)
-        figures[:, -1] = episodes_needed(spec, case.supply.horizon)
+        figures[:, -1] = spec.episodes_needed(case.supply.horizon)
     found, n_test = dict(zip(FIGURES, figures.T, strict=True)), case.supply.n_test
     target = 1 - exact(spec.delta)
     return {
@@ -135,7 +135,7 @@ def _summary(case: Case, cells: Mapping[str, Any], n_settings: int) -> dict[str,
         row["coverage_low"], row["coverage_high"] = interval()
         row |= {name: cells[name][banded].mean() for name in _SIZES}
         # One band alone may be under target by the luck that its guarantee allows.
-        judged = len(coverages) > 1 or cells["method"] == "raw-qr"
+        judged = len(coverages) > 1 or not METHODS[cells["method"]].guaranteed
         _, most = interval(confidence=1 - 0.05 / n_settings)
         row["falls_short"] = judged and most < row["target"]
     return row

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mdp_guarantees.bands.fitting import sample_of_episodes
-from mdp_guarantees.conformal.methods import episodes_needed
+from mdp_guarantees.bands.inputs import inputs_of_episodes
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.parallel import Scheduler, finish_tasks, with_progress, worker_count
@@ -77,28 +76,26 @@ def _tasks(
 ) -> dict[str, Task]:
     """Return a task for each size and kind of fit. Bands with too few episodes are left out."""
     supply = case.supply
-    sample = sample_of_episodes(episodes, case.behavior, case.bounds, case.groups)
+    inputs = inputs_of_episodes(episodes, case.behavior, bounds=case.bounds, groups=case.groups)
     splits = Splits(len(episodes), supply.sizes[-1], supply.n_test, grid.seed)
     tasks = {}
     for size in supply.sizes:
-        possible = [spec for spec in grid.specs() if episodes_needed(spec, supply.horizon) <= size]
+        possible = [spec for spec in grid.specs() if spec.episodes_needed(supply.horizon) <= size]
         example = None
         if illustrate and possible and size == supply.sizes[-1]:
             held_out = splits.pool[splits.draw(size, 0)[1][:_EXAMPLE_EPISODES]]
             example = Example(min(possible, key=_usualness), episodes[held_out], illustrate)
-        for kind in ("forest", "tight"):
-            if specs := [
-                spec for spec in possible if (spec.method == "tight") == (kind == "tight")
-            ]:
-                tasks[f"size-{size}-{kind}"] = Task(
-                    sample=sample,
-                    splits=splits,
-                    size=size,
-                    specs=specs,
-                    repeats=grid.repeats,
-                    forest=grid.forest,
-                    example=example if example and example.spec in specs else None,
-                )
+        for learner in dict.fromkeys(spec.record.learner for spec in possible):
+            specs = [spec for spec in possible if spec.record.learner is learner]
+            tasks[f"size-{size}-{learner.name}"] = Task(
+                inputs=inputs,
+                splits=splits,
+                size=size,
+                specs=specs,
+                repeats=grid.repeats,
+                forest=grid.forest,
+                example=example if example and example.spec in specs else None,
+            )
     return tasks
 
 
@@ -117,7 +114,7 @@ def _measure(
     # The longest go first, so that no worker is left alone with one at the end.
     names = sorted(
         (name for name in tasks if name not in done),
-        key=lambda name: (tasks[name].specs[0].method == "tight", -tasks[name].size),
+        key=lambda name: (tasks[name].specs[0].record.learner.name, -tasks[name].size),
     )
     threads = 1 if scheduler is not None else max(1, worker_count(n_jobs) // max(1, len(names)))
     todo = [replace(tasks[name], threads=threads) for name in names]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.fitting import LEAST_TRAINING
 from mdp_guarantees.conformal.envelope import Side
-from mdp_guarantees.conformal.spec import METHODS, BandSpec
+from mdp_guarantees.conformal.methods import METHODS
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.tight import LEAST_TRAINING
 from mdp_guarantees.episodes.agents.sb3 import SAVED_AGENT
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import check_choice, check_count
@@ -34,7 +35,7 @@ class Grid:
 
     deltas: tuple[float, ...] = (0.2, 0.1, 0.05, 0.01)
     sizes: tuple[int, ...] | None = None
-    methods: tuple[str, ...] = METHODS
+    methods: tuple[str, ...] = tuple(METHODS)
     repeats: int = 20
     n_test: int | None = None
     confidence: float | None = 0.95
@@ -48,7 +49,7 @@ class Grid:
         methods = _distinct("methods", self.methods, lambda m: check_choice("method", m, METHODS))
         checked: dict[str, Any] = {
             "deltas": tuple(sorted(deltas, reverse=True)),
-            "methods": tuple(sorted(methods, key=METHODS.index)),
+            "methods": tuple(sorted(methods, key=list(METHODS).index)),
             "repeats": check_count("repeats", self.repeats, most=MAX_REPEATS),
             "seed": check_count("seed", self.seed, least=0),
         }

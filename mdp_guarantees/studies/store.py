@@ -6,7 +6,7 @@ study that is killed at any moment can go on from what is there.
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from mdp_guarantees.episodes.record import Episodes, load_episodes
 from mdp_guarantees.files.output import PathLike, new_folder, to_json, write_text
 from mdp_guarantees.parallel import finish_tasks
 from mdp_guarantees.storage import archive
+from mdp_guarantees.storage.study import BLOCK, PART, BlockKeys, PartKeys
 from mdp_guarantees.studies.measuring import FIGURES, Illustration, Measurement
 from mdp_guarantees.studies.plan import Plan
 
@@ -119,12 +120,12 @@ class Store:
     def load(self, name: str, shape: tuple[int, int]) -> Measurement | None:
         """Return a kept measurement of `shape` (specs, repeats), if there is one."""
 
-        def build(header: archive.Header, arrays: archive.Arrays) -> Measurement:
+        def build(header: PartKeys, arrays: archive.Arrays) -> Measurement:
             archive.require(arrays["figures"].shape == (*shape, len(FIGURES)), "its size is wrong")
             images = {key: png.tobytes() for key, png in archive.unnest("images", arrays).items()}
             return Measurement(arrays["figures"], Illustration(header["facts"], images))
 
-        return _read(self._part(name), "study part", build)
+        return _read(self._part(name), PART.reader(build))
 
     def save(self, name: str, measurement: Measurement) -> None:
         """Keep a measurement."""
@@ -132,17 +133,17 @@ class Store:
         images = {key: np.frombuffer(png, np.uint8) for key, png in shown.images.items()}
         arrays = {"figures": measurement.figures, **archive.nest("images", images)}
         self._part(name).parent.mkdir(exist_ok=True)
-        archive.write_archive(self._part(name), "study part", {"facts": shown.facts}, arrays)
+        PART.write(self._part(name), {"facts": dict(shown.facts)}, arrays)
 
     def _part(self, name: str) -> Path:
         return self.folder / "parts" / f"{name}.npz"
 
 
-def _read(path: Path, kind: str, build: Callable[[archive.Header, archive.Arrays], Any]) -> Any:
+def _read(path: Path, reader: archive.Reader[Any]) -> Any:
     if not path.exists():
         return None
     try:
-        return archive.read_archive(path, {kind: build})
+        return archive.read_archive(path, reader)
     except ValueError as error:
         raise ValueError(
             f"{path} is damaged. Delete it and resume, and that part is done again."
@@ -163,7 +164,7 @@ class _Blocks:
                 while not path.exists():
                     place, block = next(finished)
                     _write_block(paths[missing[place]], block)
-                yield _read(path, "episodes", _build_block)
+                yield _read(path, BLOCK.reader(_build_block))
             next(finished, None)  # Lets the workers end in peace, and so be used again.
 
 
@@ -171,11 +172,11 @@ def _write_block(path: Path, block: Block) -> None:
     arrays = {name: part for name, part in vars(block.trajectories).items() if part is not None}
     infos = arrays.pop("infos")
     arrays |= {f"infos/{index}": values for index, values in enumerate(infos.values())}
-    header = {"infos": list(infos), "replays": block.replays}
-    archive.write_archive(path, "episodes", header, {"starts": block.starts, **arrays})
+    header: BlockKeys = {"infos": list(infos), "replays": block.replays}
+    BLOCK.write(path, header, {"starts": block.starts, **arrays})
 
 
-def _build_block(header: archive.Header, arrays: archive.Arrays) -> Block:
+def _build_block(header: BlockKeys, arrays: archive.Arrays) -> Block:
     parts: dict[str, Any] = dict(arrays)
     infos = {key: parts.pop(f"infos/{index}") for index, key in enumerate(header["infos"])}
     return Block(parts.pop("starts"), Trajectories(**parts, infos=infos), header["replays"])

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mdp_guarantees.files.output import PathLike
-from mdp_guarantees.storage.archive import Arrays, Header, read_archive, require, write_archive
+from mdp_guarantees.storage.archive import Arrays, read_archive, require
+from mdp_guarantees.storage.study import STUDY, StudyKeys
 from mdp_guarantees.studies.results import Study
 
 _FILE = "tables.npz"
@@ -27,8 +28,8 @@ def save_study(folder: Path, study: Study) -> None:
                 values, words = pd.factorize(column)
                 columns[name] = list(words)
             arrays[f"{table}/{name}"] = values
-    header = {"columns": texts, "settings": study.settings, "notes": study.notes}
-    write_archive(folder / _FILE, "study", header, arrays)
+    header: StudyKeys = {"columns": texts, "settings": dict(study.settings), "notes": study.notes}
+    STUDY.write(folder / _FILE, header, arrays)
 
 
 def read_study(folder: PathLike) -> Study:
@@ -40,15 +41,15 @@ def read_study(folder: PathLike) -> Study:
             "finish the study with --resume."
         )
 
-    def build(header: Header, arrays: Arrays) -> Study:
+    def build(header: StudyKeys, arrays: Arrays) -> Study:
         tables = {name: _table(name, header, arrays) for name in _TABLES}
         notes = tuple(map(str, header["notes"]))
         return Study(**tables, settings={**header["settings"]}, notes=notes, folder=folder)
 
-    return read_archive(folder / _FILE, {"study": build})
+    return read_archive(folder / _FILE, STUDY.reader(build))
 
 
-def _table(table: str, header: Header, arrays: Arrays) -> pd.DataFrame:
+def _table(table: str, header: StudyKeys, arrays: Arrays) -> pd.DataFrame:
     columns = {}
     for name, words in header["columns"][table].items():
         values = arrays[f"{table}/{name}"]

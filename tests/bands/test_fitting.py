@@ -130,7 +130,7 @@ def test_seeds_workers_and_the_strict_rank():
 def test_fans_nest_by_widening_and_short_levels_say_what_they_need(river):
     train, test = river
     model = mg.fit(train[:300])
-    fan = model._parts.fan(test.starts)
+    fan = model._parts.fan(test.starts, model._parts.group_index(test.starts))
     assert list(fan) == [0.5, 0.2, 0.1]
     for inner, outer in ((0.5, 0.2), (0.2, 0.1)):
         for held in (fan[inner], model.predict(test.starts, delta=outer)):

@@ -84,8 +84,8 @@ def test_foreign_truncated_and_newer_files(saved, episodes, tmp_path):
         mg.load(tmp_path / "episodes.npz")
     with pytest.raises(ValueError, match="Cannot read"):
         mg.load(tmp_path / "missing.npz")
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
-        mg.load(rewritten(saved, lambda header, _: header.update(format_version=2)))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
+        mg.load(rewritten(saved, lambda header, _: header.update(format_version=99)))
 
 
 def test_a_pickle_is_never_read(saved):
@@ -103,7 +103,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_unread(saved, tmp_path, m
         mg.load(path)
     monkeypatch.setattr(archive, "_GIB", 1000)
     with pytest.raises(ValueError, match="past the limit"):
-        archive.write_archive(tmp_path / "new.npz", "model", {}, {"x": np.zeros(1000)})
+        archive.Format("model", dict).write(tmp_path / "new.npz", {}, {"x": np.zeros(1000)})
     assert not (tmp_path / "new.npz").exists()
 
 

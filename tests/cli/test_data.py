@@ -45,7 +45,8 @@ def test_56_episodes_get_a_band_or_the_count_that_is_needed(cli, data):
     assert "A 99% band would need 399" in outcome.out and "time-outs" in outcome.out
     outcome = cli(*log, "--delta", 0.05)
     assert outcome.code == 2 and "Collect 37 more" in outcome.err
-    assert "enough for --delta 0.09, or for --confidence none" in outcome.err
+    assert "support delta=0.085 at confidence=0.95" in outcome.err and "--delta" in outcome.err
+    assert cli(*log, "--delta", 0.085).code == 0
     assert "Collect" in cli(*log, "--delta", 0.08).err
 
 

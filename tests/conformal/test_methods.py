@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from mdp_guarantees.conformal.calibration import calibrate_level
 from mdp_guarantees.conformal.envelope import Envelope
-from mdp_guarantees.conformal.methods import calibrate, episodes_needed
-from mdp_guarantees.conformal.shapes import QuantileShape, Spread
+from mdp_guarantees.conformal.shapes.quantiles import QuantileShape
+from mdp_guarantees.conformal.shapes.shape import Spread
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.strata import Strata
 
@@ -16,7 +17,9 @@ from mdp_guarantees.conformal.strata import Strata
 def margins(scores, width=0.0, **spec):
     scores = np.array(scores, dtype=float)
     spread = Spread(np.full(scores.shape[1], width), np.zeros(scores.shape[1]))
-    return calibrate(BandSpec(**spec), scores, Strata.of(None, len(scores)), spread).margins[0]
+    return calibrate_level(BandSpec(**spec), scores, Strata.of(None, len(scores)), spread).margins[
+        0
+    ]
 
 
 def envelope(lower, upper, scale=1.0):
@@ -53,7 +56,7 @@ def test_a_step_without_spread_gives_a_sensible_band(constant):
     [("strict", 13), ("scaled-sd", 43), ("tight", 29), ("bonferroni", 499)],
 )
 def test_episodes_needed_includes_sigmas_split(method, needed):
-    assert episodes_needed(BandSpec(method=method), 50) == needed
+    assert BandSpec(method=method).episodes_needed(50) == needed
     assert np.isfinite(margins(np.ones((needed, 50)), method=method)).all()
     with pytest.raises(ValueError, match=f"at least {needed} calibration episodes"):
         margins(np.ones((needed - 1, 50)), method=method)

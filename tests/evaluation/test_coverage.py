@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binomtest
 
 import mdp_guarantees as mg
+from mdp_guarantees.conformal.sizes import Sizes, choose_sizes
 from mdp_guarantees.conformal.spec import BandSpec
-from mdp_guarantees.evaluation.sizes import Sizes, choose_sizes
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from mdp_guarantees.novelty.neighbors import NeighborScorer
-from mdp_guarantees.storage.archive import read_archive, write_archive
+from mdp_guarantees.storage.archive import Format, read_archive
 
 
 def test_by_hand():
@@ -39,9 +39,10 @@ def test_pixels_share_one_unit():
 def test_a_stored_scorer_gives_the_same_scores_and_damage_is_named(tmp_path):
     reference, rows = np.random.default_rng(0).normal(size=(2, 50, 3))
     scorer, path = NeighborScorer(reference, n_neighbors=4), tmp_path / "scorer.npz"
-    builders = {"scorer": lambda _, arrays: NeighborScorer.from_arrays(arrays)}
-    write_archive(path, "scorer", {}, scorer.to_arrays())
-    assert read_archive(path, builders).score(rows).tolist() == scorer.score(rows).tolist()
-    write_archive(path, "scorer", {}, scorer.to_arrays() | {"scale": np.zeros(3)})
+    kind = Format("scorer", dict)
+    reader = kind.reader(lambda _, arrays: NeighborScorer.from_arrays(arrays))
+    kind.write(path, {}, scorer.to_arrays())
+    assert read_archive(path, reader).score(rows).tolist() == scorer.score(rows).tolist()
+    kind.write(path, {}, scorer.to_arrays() | {"scale": np.zeros(3)})
     with pytest.raises(ValueError, match=r"damaged.*scale"):
-        read_archive(path, builders)
+        read_archive(path, reader)

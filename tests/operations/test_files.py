@@ -84,15 +84,16 @@ def test_truncated_and_corrupt_files_are_refused(path, tmp_path):
 
 
 def test_a_newer_format_is_refused(path, tmp_path):
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
-        mg.load(rewrite(path, tmp_path / "new.npz", {"format_version": 2}))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
+        mg.load(rewrite(path, tmp_path / "new.npz", {"format_version": 99}))
 
 
 def test_a_missing_or_misshapen_array_is_refused(path, tmp_path):
     with np.load(path) as file:
         names = [name for name in file if name != "header" and not name.startswith("stages/4")]
     for name in names:
-        for wrong in (None, np.full((3, 1, 2), np.nan)):
+        # A fit of version 1 kept no range of starts.
+        for wrong in [np.full((3, 1, 2), np.nan)] + [None] * (name != "start_range"):
             with pytest.raises(ValueError, match="is damaged"):
                 mg.load(rewrite(path, tmp_path / "wrong.npz", **{name: wrong}))
 

@@ -14,7 +14,6 @@ import numpy as np
 
 import mdp_guarantees as mg
 from mdp_guarantees.files.output import to_json
-from mdp_guarantees.storage.archive import FORMAT_VERSION
 from tests.episodes.logs.samples import walks
 
 STORED = Path(__file__).with_name("formats")
@@ -105,4 +104,4 @@ def flattened(value, name=""):
 
 
 if __name__ == "__main__":
-    write(STORED / str(FORMAT_VERSION))
+    write(STORED / "2")

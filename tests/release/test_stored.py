@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import mdp_guarantees as mg
-from mdp_guarantees.storage.archive import FORMAT_VERSION
 from tests.release.stored import STORED, flattened, plain, results
 
 EXPECTED = {
@@ -12,10 +11,6 @@ EXPECTED = {
     for file in STORED.glob("*/expected.json")
     for name, expected in json.loads(file.read_text(encoding="utf-8")).items()
 }
-
-
-def test_every_format_version_has_its_files():
-    assert {int(path.parent.name) for path in EXPECTED} == set(range(1, FORMAT_VERSION + 1))
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=lambda path: f"{path.parent.name}/{path.name}")

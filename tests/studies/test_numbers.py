@@ -9,10 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mdp_guarantees as mg
-from mdp_guarantees.bands.fitting import sample_of_episodes
-from mdp_guarantees.bands.model import Model
-from mdp_guarantees.bands.training import fit_models
-from mdp_guarantees.conformal.spec import METHODS, BandSpec
+from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.episodes.collection.collector import Collector
 from mdp_guarantees.report import study_text
 from mdp_guarantees.studies import measuring
@@ -61,12 +58,15 @@ def test_no_fit_or_tuning_sees_the_pool_and_no_calibration_sees_its_held_out_epi
         rewards = episodes.rewards.copy()
         rewards[rows] *= 0.37
         with monkeypatch.context() as patch:
-            fits, levels = spy(patch, measuring, "_fit"), spy(patch, measuring, "calibrate")
+            fits, levels = (
+                spy(patch, measuring, "train_together"),
+                spy(patch, measuring, "calibrate_level"),
+            )
             mg.study(replace(episodes, rewards=rewards), **GRID | {"sizes": 200, "repeats": 1})
         learnt = []
-        for _, (shapes, spreads) in fits:
-            learnt += [array for shape in shapes.values() for array in shape.to_arrays().values()]
-            learnt += [array for one in spreads.values() for array in (one.width, one.magnitude)]
+        for shape in (shape for _, shapes in fits for shape in shapes.values()):
+            learnt += shape.to_arrays().values()
+            learnt += [a for one in shape.spreads.values() for a in (one.width, one.magnitude)]
         margins = [level.margins.tobytes() for _, level in levels]
         return [array.tobytes() for array in learnt], margins
 
@@ -86,18 +86,9 @@ def test_a_cell_is_what_fit_and_evaluate_give_on_the_same_episodes(episodes, opt
     calibration, test = (SPLITS.pool[places] for places in SPLITS.draw(200, 3))
     rows = np.empty(400, int)  # In the order that fit's own shuffle undoes.
     rows[np.random.default_rng(0).permutation(400)] = [*calibration, *SPLITS.training(200)]
-    models = fit_models(
-        sample_of_episodes(episodes[rows], "cumulative_reward", None, options.get("groups")),
-        [BandSpec(method=name, delta=0.2, side=options.get("side", "both")) for name in METHODS],
-        n_calibration=200,
-        forest=options.get("forest", "per-step"),
-        seed=0,
-        n_jobs=1,
-    )
     held_out = episodes[test]
-    for model, cell in zip(
-        map(Model, models), cells.query("repeat == 3").itertuples(), strict=True
-    ):
+    for method, cell in zip(METHODS, cells.query("repeat == 3").itertuples(), strict=True):
+        model = mg.fit(episodes[rows], method=method, delta=0.2, n_calibration=200, **options)
         band = model.predict(held_out)
         assert cell.coverage == mg.evaluate(model, held_out).rate
         assert cell.mean_width == pytest.approx((band.upper - band.lower).mean())
@@ -135,7 +126,7 @@ def test_strict_holds_on_average_but_reaches_its_target_in_about_half_of_repeats
     episodes = mg.collect("tamarisk", 3600, horizon=5)
     noise = replace(episodes, rewards=-np.random.default_rng(0).random((3600, 5)))  # No ties.
     settings = {"deltas": 0.1, "sizes": 300, "n_test": 3000, "repeats": 200, "forest": "shared"}
-    result = mg.study(noise, methods=METHODS[:3], **settings)
+    result = mg.study(noise, methods=list(METHODS)[:3], **settings)
     raw, strict, confident = result.summary.itertuples()
     # 200 episodes are scored. One repeat varies by 0.022, so the mean of 200 by 0.0016.
     assert strict.coverage == pytest.approx(181 / 201, abs=0.005)

@@ -9,22 +9,28 @@ from functools import partial
 
 import numpy as np
 
-from mdp_guarantees.conformal.methods import raw_qr
-from mdp_guarantees.conformal.methods.calibration import Calibration
-from mdp_guarantees.conformal.shapes import Spread
-from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.methods.method import Calibration, Level, Method
+from mdp_guarantees.conformal.methods.raw_qr import RAW_QR
+from mdp_guarantees.conformal.shapes.quantiles import QUANTILES
+from mdp_guarantees.conformal.shapes.shape import Spread
 from mdp_guarantees.conformal.strata import Strata
 from mdp_guarantees.stats.levels import exact
 from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
 
 
-def episodes_needed(spec: BandSpec, horizon: int) -> int:
-    """About horizon / delta."""
-    return samples_needed(exact(spec.delta) / horizon)
-
-
-def calibrate(spec: BandSpec, scores: np.ndarray, strata: Strata, spread: Spread) -> Calibration:
+def _calibrate(
+    level: Level, scores: np.ndarray, strata: Strata, spread: Spread | None
+) -> Calibration:
     """Give each step a signed margin of its own."""
-    threshold = partial(conformal_threshold, delta=exact(spec.delta) / scores.shape[1])
+    threshold = partial(conformal_threshold, delta=exact(level.delta) / scores.shape[1])
     margins = strata.thresholds(scores, threshold)
-    return replace(raw_qr.calibrate(spec, scores, strata, spread), margins=margins)
+    return replace(RAW_QR.calibrate(level, scores, strata, spread), margins=margins)
+
+
+BONFERRONI = Method(
+    label="a conformal interval at each step, sharing delta",
+    learner=QUANTILES,
+    calibrate=_calibrate,
+    episodes_needed=lambda level, n_columns: samples_needed(exact(level.delta) / n_columns),
+    shares_delta=True,
+)

@@ -2,19 +2,26 @@
 
 import numpy as np
 
-from mdp_guarantees.conformal.methods.calibration import Calibration, positive_scale
-from mdp_guarantees.conformal.shapes import Spread
-from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.methods.method import Calibration, Level, Method
+from mdp_guarantees.conformal.shapes.quantiles import QUANTILES
+from mdp_guarantees.conformal.shapes.shape import Spread
 from mdp_guarantees.conformal.strata import Strata
 
 
-def episodes_needed(spec: BandSpec, horizon: int) -> int:
-    """One: the scores only serve to describe how rare a later episode is."""
-    return 1
-
-
-def calibrate(spec: BandSpec, scores: np.ndarray, strata: Strata, spread: Spread) -> Calibration:
-    """Add no margin."""
-    scale = positive_scale(spread.width, spread.magnitude)
+def _calibrate(
+    level: Level, scores: np.ndarray, strata: Strata, spread: Spread | None
+) -> Calibration:
+    """Add no margin. The scores only serve to describe how rare a later episode is."""
+    assert spread is not None
+    scale = spread.positive(spread.width)
     margins = np.zeros((len(strata.names), scores.shape[1]))
     return Calibration(margins, scale, (scores / scale).max(axis=1))
+
+
+RAW_QR = Method(
+    label="the forest's own quantiles",
+    learner=QUANTILES,
+    calibrate=_calibrate,
+    episodes_needed=lambda *_: 1,
+    guaranteed=False,
+)

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.fitting import LEAST_TRAINING, sample_of_episodes
+from mdp_guarantees.bands.inputs import inputs_of_episodes
 from mdp_guarantees.conformal.envelope import Side
 from mdp_guarantees.conformal.spec import BandSpec
-from mdp_guarantees.conformal.tight import fit_tight
+from mdp_guarantees.conformal.tight import LEAST_TRAINING, fit_tight
 from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike
-from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes, as_episodes
 from mdp_guarantees.errors import TooFewError, check_count
 from mdp_guarantees.operations.forecast.forecaster import Forecaster
@@ -57,7 +56,8 @@ def fit_forecaster(
     warn_if_inverted("delta", spec.delta, spec.confidence)
     episodes, chosen = as_episodes(episodes), Behavior.parse(behavior)
     issues, jobs = _check_steps(steps, episodes.horizon), worker_count(n_jobs)
-    sample = sample_of_episodes(episodes, chosen, bounds, None)
+    inputs = inputs_of_episodes(episodes, chosen, bounds=bounds)
+    sample = inputs.sample
     held_out, balance, train = _split(len(episodes), spec, check_count("seed", seed, least=0))
     check_knowable(chosen, episodes[train[:20]])
 
@@ -81,14 +81,11 @@ def fit_forecaster(
         _stages={stage.step: stage for stage in stages},
         _beta=float(conformal_threshold(worst, spec.delta, spec.confidence)),
         _bounds=sample.bounds,
-        _behavior=chosen,
-        _card=Card(
-            source=episodes.source,
-            n_features=sample.starts.shape[1],
+        _card=replace(
+            inputs.card,
             n_train=len(train) + len(balance),
             n_calibration=len(held_out),
-            seed=seed,
-            episode_ids=episodes.ids,
+            seed=int(seed),
         ),
     )
 

@@ -12,6 +12,7 @@ from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.tight import tight_from_arrays
 from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.fitted import Fitted
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.operations.forecast.stages import Situation, Stage
@@ -19,13 +20,12 @@ from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
 from mdp_guarantees.storage.archive import (
     Arrays,
-    DamagedError,
-    Header,
+    as_damage,
     nest,
     require,
     unnest,
-    write_archive,
 )
+from mdp_guarantees.storage.forecaster import FORECASTER, ForecasterKeys, SpecKeys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,15 +45,18 @@ class ForecastRecord:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Forecaster:
+class Forecaster(Fitted):
     """Issues a band at the start and again at chosen steps. From `fit_forecaster` or `load`."""
 
     _spec: BandSpec
     _stages: dict[int, Stage]
     _beta: float
     _bounds: Bounds
-    _behavior: Behavior
     _card: Card
+
+    @property
+    def _behavior(self) -> Behavior:
+        return self._card.behaviors[0]
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -86,25 +89,6 @@ class Forecaster:
             f"{self._behavior.title} stays inside all of the bands issued at steps "
             f"{', '.join(map(str, self.steps))}, each up to step {self.horizon}."
         )
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What a reader of these forecasts should know."""
-        return tuple(filter(None, [self._card.source.note if self._card.source else ""]))
-
-    @property
-    def card(self) -> dict[str, Any]:
-        """The card as plain data: settings, env, policy, counts, date, versions and seed."""
-        return {
-            **self._settings(),
-            "steps": list(self.steps),
-            "horizon": self.horizon,
-            "behavior": self._behavior.name,
-            **self._card.describe(),
-        }
-
-    def __repr__(self) -> str:
-        return f"<Forecaster. {' '.join((self.promise, *self.notes))}>"
 
     def predict(self, episodes: Any, *, step: int = 0) -> Band:
         """Return the band issued after `step` steps, shape (n, horizon), using no later step.
@@ -158,38 +142,36 @@ class Forecaster:
     def save(self, path: PathLike) -> None:
         """Write an npz file that holds no pickle; `load` reads it back."""
         stages = self._stages.values()
-        header = {
-            "spec": self._settings(),
+        header: ForecasterKeys = {
+            "spec": self._level(),
             "beta": self._beta,
             "stages": [{"step": s.step, "relative": s.relative, "scale": s.scale} for s in stages],
-            "behavior": self._behavior.describe(),
             "card": self._card.describe(),
         }
-        arrays = {"bounds": np.array(self._bounds), "episode_ids": self._card.episode_ids}
+        arrays = {"bounds": np.array(self._bounds), **self._card.to_arrays()}
         for stage in stages:
             arrays |= nest(f"stages/{stage.step}", stage.shape.to_arrays())
-        write_archive(path, "forecaster", header, arrays)
+        FORECASTER.write(path, header, arrays)
 
     def _behaviors(self, episodes: Episodes) -> np.ndarray:
         return self._behavior(self._card.aligned(episodes.shorten(self.horizon)))
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
+        return {**self._level(), "steps": list(self.steps), "horizon": self.horizon}
+
+    def _level(self) -> SpecKeys:
         return {"delta": self.delta, "confidence": self.confidence, "side": self._spec.side}
 
 
-def unpack_forecaster(
-    header: Header, arrays: Arrays, *, features: Any = None, behavior: Any = None
-) -> Forecaster:
-    """Undo `Forecaster.save`, with the user's own functions given again."""
-    try:
+def unpack_forecaster(header: ForecasterKeys, arrays: Arrays, card: Card) -> Forecaster:
+    """Undo `Forecaster.save`."""
+    with as_damage():
         spec = BandSpec(method="tight", **header["spec"])
         lower, upper = arrays["bounds"]
-    except ValueError as error:
-        raise DamagedError(str(error)) from error
     require(lower.ndim == 1 and lower.dtype == float, "its bounds are misshapen")
     require((lower <= upper).all(), "its bounds are out of order")
     require(math.isfinite(header["beta"]), "it is not calibrated")
-    steps = [entry["step"].__index__() for entry in header["stages"]]
+    steps = [entry["step"] for entry in header["stages"]]
     require(steps[0] == 0 and all(a < b for a, b in pairwise(steps)), "its steps are out of order")
     stages = {}
     for step, entry in zip(steps, header["stages"], strict=True):
@@ -201,13 +183,12 @@ def unpack_forecaster(
             f"its band for step {step} does not fit the rest",
         )
         stages[step] = Stage(step, shape, bool(entry["relative"]), float(entry["scale"]))
-    card = Card.rebuild(header["card"], arrays["episode_ids"], features)
-    require(card.source and card.n_features == stages[0].shape.n_features, "its card is another's")
+    fitted = len(card.behaviors), card.n_features
+    require(fitted == (1, stages[0].shape.n_features), "its card is another's")
     return Forecaster(
         _spec=spec,
         _stages=stages,
         _beta=float(header["beta"]),
         _bounds=(lower, upper),
-        _behavior=Behavior.rebuild(header["behavior"], behavior),
         _card=card,
     )

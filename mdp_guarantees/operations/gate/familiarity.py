@@ -12,7 +12,8 @@ from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alar
 from mdp_guarantees.stats.binomial import upper_bound
 from mdp_guarantees.stats.levels import percent
 from mdp_guarantees.stats.ranks import samples_needed
-from mdp_guarantees.storage.archive import Arrays, Header, require
+from mdp_guarantees.storage.archive import Arrays, require
+from mdp_guarantees.storage.gate import FamiliarityKeys
 
 DEFAULT_FALSE_ALARM_RATE = 0.001
 _MOST_REFERENCES = 5000
@@ -37,20 +38,24 @@ class Familiarity:
         """Say which rows of features are unfamiliar."""
         return self.scorer.score(starts) > self.threshold
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> FamiliarityKeys:
         """Return the stored form of all but the scorer."""
-        return {name: value for name, value in vars(self).items() if name != "scorer"}
+        return {
+            "threshold": self.threshold,
+            "false_alarm_rate": self.false_alarm_rate,
+            "promise": self.promise,
+        }
 
     @classmethod
-    def rebuild(cls, description: Header, arrays: Arrays, n_features: int) -> "Familiarity":
+    def rebuild(
+        cls, description: FamiliarityKeys, arrays: Arrays, n_features: int
+    ) -> "Familiarity":
         """Undo `describe` and the scorer's `to_arrays`."""
         scorer, rate = NeighborScorer.from_arrays(arrays), description["false_alarm_rate"]
-        threshold = description["threshold"]
-        threshold = -math.inf if threshold == "-Infinity" else threshold
+        threshold = float(description["threshold"])
         require(scorer.reference.shape[1] == n_features, "its known starts are misshapen")
         require(threshold < math.inf, "its check for unfamiliar starts has no threshold")
-        require(rate is None or 0 < rate < 1, "its false-alarm rate is not a rate")
-        return cls(scorer, float(threshold), rate, str(description["promise"]))
+        return cls(scorer, threshold, rate, description["promise"])
 
 
 def bound_false_alarms(starts: np.ndarray, rate: float | None, confidence: float) -> Familiarity:

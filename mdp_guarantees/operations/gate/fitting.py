@@ -1,7 +1,6 @@
 """`fit_gate`: everything is chosen on training episodes, then tested once on the others."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,20 +77,13 @@ def fit_gate(
     goal = Goal.parse(at_least=at_least, at_most=at_most, when=when, behavior=behavior)
     risk, confidence = float(risk), float(confidence)
     warn_if_inverted("risk", risk, confidence)
-    episodes, chosen = as_episodes(episodes), goal.behavior
+    episodes = as_episodes(episodes)
     n_train = _training_size(len(episodes), risk, confidence)
     starts, judged = check_rows("starts", episodes.starts), goal.judge(episodes)
     reached = judged.success
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     train, held_out = np.split(rng.permutation(len(episodes)), [n_train])
-    card = Card(
-        source=episodes.source,
-        n_features=starts.shape[1],
-        n_train=len(train),
-        n_calibration=len(held_out),
-        seed=seed,
-        episode_ids=episodes.ids,
-    )
+    card = Card.of(episodes, goal.behaviors, n_calibration=len(held_out), seed=seed)
 
     if deployment_starts is not None:
         mixture = card.starts(deployment_starts)
@@ -135,7 +127,7 @@ def fit_gate(
     if found.reason is not None:
         note = _why_closed(reached, reached[held_out][tested >= grid[0]], risk, confidence)
         warn(note)
-        card = replace(card, notes=(note,))
+        card = card.noting(note)
     return Gate(
         risk=risk,
         confidence=confidence,
@@ -143,7 +135,6 @@ def fit_gate(
         accept_rate=found.accept_rate,
         horizon=episodes.horizon,
         _goal=goal,
-        _behavior=chosen,
         _chance=estimator,
         _familiarity=check,
         _card=card,
@@ -196,8 +187,9 @@ def _training_size(n_episodes: int, risk: float, confidence: float) -> int:
 
 def check_options(**given: Any) -> None:
     """Refuse whichever of `fit_gate`'s options are wrong whatever the episodes are."""
-    limits = {name: given.get(name) for name in ("at_least", "at_most")}
-    Goal(**limits, when=given.get("when", "end"))
+    Goal(
+        at_least=given.get("at_least"), at_most=given.get("at_most"), when=given.get("when", "end")
+    )
     for name in given.keys() & {"risk", "confidence", "miss_rate"}:
         check_probability(name, given[name])
     rate, deployment_starts = given.get("false_alarm_rate"), given.get("deployment_starts")

@@ -2,28 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.fitted import Fitted
 from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes, as_episodes
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.operations.gate.chance import ChanceModel
 from mdp_guarantees.operations.gate.familiarity import Familiarity
 from mdp_guarantees.stats import binomial
-from mdp_guarantees.stats.levels import check_probability, percent
+from mdp_guarantees.stats.levels import percent
 from mdp_guarantees.storage.archive import (
     Arrays,
-    DamagedError,
-    Header,
+    as_damage,
     nest,
     require,
     unnest,
-    write_archive,
 )
+from mdp_guarantees.storage.gate import GATE, GateKeys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +68,7 @@ class GateRecord:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Gate:
+class Gate(Fitted):
     """Says go or reject before a run. From `fit_gate` or `load`.
 
     Wherever starts are taken, they may be an array like `episodes.starts`, a list of raw
@@ -90,7 +88,6 @@ class Gate:
     accept_rate: float
     horizon: int
     _goal: Goal
-    _behavior: Behavior
     _chance: ChanceModel
     _familiarity: Familiarity
     _card: Card
@@ -117,40 +114,20 @@ class Gate:
             f"one start. {self._familiarity.promise}"
         )
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What a reader of this gate's answers should know."""
-        card = self._card
-        return tuple(filter(None, (card.source.note if card.source else "", *card.notes)))
-
-    @property
-    def card(self) -> dict[str, Any]:
-        """The gate's card as plain data: settings, env, policy, counts, date, versions and seed."""
-        return {
-            **self._settings(),
-            **self._limits(),
-            "behavior": self._behavior.name,
-            "false_alarm_rate": self.false_alarm_rate,
-            **self._card.describe(),
-        }
-
-    def __repr__(self) -> str:
-        return f"<Gate. {' '.join((self.promise, *self.notes))}>"
-
-    def accepts(self, starts: Any) -> np.ndarray:
+    def accepts(self, starts: object) -> np.ndarray:
         """Say which starts get go, shape (n,)."""
         features = self._card.starts(starts)
         return (self._chance.predict(features) >= self.threshold) & ~self.is_unfamiliar(features)
 
-    def chance(self, starts: Any) -> np.ndarray:
+    def chance(self, starts: object) -> np.ndarray:
         """Estimate each start's chance of reaching the goal, shape (n,), with no guarantee."""
         return self._chance.predict(self._card.starts(starts))
 
-    def is_unfamiliar(self, starts: Any) -> np.ndarray:
+    def is_unfamiliar(self, starts: object) -> np.ndarray:
         """Say which starts are unlike those of the fit, shape (n,). They are always rejected."""
         return self._familiarity.flags(self._card.starts(starts))
 
-    def decide(self, starts: Any) -> list[Decision]:
+    def decide(self, starts: object) -> list[Decision]:
         """Answer for each start, with the reason and the estimated chance."""
         features = self._card.starts(starts)
         rows = zip(self.chance(features).tolist(), self.is_unfamiliar(features), strict=True)
@@ -174,26 +151,26 @@ class Gate:
 
     def save(self, path: PathLike) -> None:
         """Write an npz file that holds no pickle; `load` reads it back."""
-        header = {
-            **self._settings(),
-            "goal": self._limits(),
-            "behavior": self._behavior.describe(),
+        header: GateKeys = {
+            "risk": self.risk,
+            "confidence": self.confidence,
+            "threshold": self.threshold,
+            "accept_rate": self.accept_rate,
+            "horizon": self.horizon,
+            "goal": self._goal.describe(),
             "familiarity": self._familiarity.describe(),
             "card": self._card.describe(),
         }
         arrays = {
-            "episode_ids": self._card.episode_ids,
+            **self._card.to_arrays(),
             **nest("chance", self._chance.to_arrays()),
             **nest("familiarity", self._familiarity.scorer.to_arrays()),
         }
-        write_archive(path, "gate", header, arrays)
+        GATE.write(path, header, arrays)
 
-    def _limits(self) -> dict[str, object]:
-        goal = self._goal
-        return {"at_least": goal.at_least, "at_most": goal.at_most, "when": goal.when}
-
-    def _settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    def _settings(self) -> dict[str, object]:
+        names = ("risk", "confidence", "threshold", "accept_rate", "horizon", "false_alarm_rate")
+        return {name: getattr(self, name) for name in names} | dict(self._goal.describe())
 
     def _decision(self, chance: float, unfamiliar: bool) -> Decision:
         go = chance >= self.threshold and not unfamiliar
@@ -215,28 +192,18 @@ class Gate:
         return Decision(go=go, chance=chance, unfamiliar=unfamiliar, reason=reason)
 
 
-def unpack_gate(
-    header: Header, arrays: Arrays, *, features: Any = None, behavior: Any = None
-) -> Gate:
-    """Undo `Gate.save`, with the user's own functions given again."""
-    try:
-        goal = Goal(**header["goal"], behavior=Behavior.rebuild(header["behavior"], behavior))
-        levels = {name: check_probability(name, header[name]) for name in ("risk", "confidence")}
-        threshold = float(header["threshold"])
-    except ValueError as error:
-        raise DamagedError(str(error)) from error
-    card = Card.rebuild(header["card"], arrays["episode_ids"], features)
-    require(card.source is not None, "its card names no source")
-    require(0 <= threshold <= 1 or threshold == math.inf, "its threshold is not a chance")
-    require(0 <= header["accept_rate"] <= 1, "its accept rate is not a share")
-    require(header["horizon"].__index__() > 0, "it has no horizon")
+def unpack_gate(header: GateKeys, arrays: Arrays, card: Card) -> Gate:
+    """Undo `Gate.save`."""
+    with as_damage():
+        goal = Goal.rebuild(header["goal"], card.behaviors)
+    require(goal.behaviors == card.behaviors, "its goal is another's")
     return Gate(
-        **levels,
-        threshold=threshold,
-        accept_rate=float(header["accept_rate"]),
+        risk=header["risk"],
+        confidence=header["confidence"],
+        threshold=float(header["threshold"]),
+        accept_rate=header["accept_rate"],
         horizon=header["horizon"],
         _goal=goal,
-        _behavior=goal.behavior,
         _chance=ChanceModel.from_arrays(unnest("chance", arrays), card.n_features),
         _familiarity=Familiarity.rebuild(
             header["familiarity"], unnest("familiarity", arrays), card.n_features

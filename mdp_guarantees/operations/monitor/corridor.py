@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.bands.calibrated import Calibrated
+from mdp_guarantees.bands.parts import Parts
 from mdp_guarantees.conformal.envelope import Band, Envelope, is_inside
-from mdp_guarantees.conformal.shapes import in_chunks
+from mdp_guarantees.conformal.shapes.shape import in_chunks
 from mdp_guarantees.operations.monitor.status import Alarm
 from mdp_guarantees.stats.levels import check_probability
 from mdp_guarantees.stats.ranks import conformal_p_values
@@ -48,8 +48,8 @@ class Corridor:
         margin, near_margin = np.minimum(part - lower, upper - part).min(axis=1).tolist()
         if margin >= 0 and near_margin >= 0:
             return None, False, margin
-        inside = is_inside(lower, part, upper)
-        held, held_closely = inside.all(axis=1).tolist()
+        inside = np.asarray(is_inside(lower, part, upper))
+        held, held_closely = np.asarray(inside.all(axis=1)).tolist()
         return None if held else first + int(inside[0].argmin()), not held_closely, margin
 
     def alarm(self, values: np.ndarray, column: int, length: int) -> Alarm:
@@ -75,7 +75,7 @@ class Corridors:
         near_delta: The narrower band's delta, or None if the model has no narrower band.
     """
 
-    def __init__(self, model: Calibrated, near_delta: float | None) -> None:
+    def __init__(self, model: Parts, near_delta: float | None) -> None:
         own = model.spec.delta
         if near_delta is None:
             wider = [d for d, v in model.levels.items() if d > own and not isinstance(v, int)]
@@ -88,7 +88,7 @@ class Corridors:
         self.near_delta, self._model = near_delta, model
         deltas = own, near_delta or own
         self._levels = [model.level(delta) for delta in deltas]
-        self._deltas = [replace(model.spec, delta=d).shape_delta(model.horizon) for d in deltas]
+        self._deltas = [model.shape_delta(d) for d in deltas]
         scores = self._levels[0].scores
         groups = model.strata.index[-len(scores) :]
         self._references = [np.sort(scores[groups == k]) for k in range(len(model.strata.names))]

@@ -64,7 +64,7 @@ class DriftDetector:
         """Take in finished episodes, each once and in the order run. Returns `drifted`."""
         parts, episodes = self._parts, as_episodes(episodes)
         parts.card.check_held_out(episodes)
-        scores = parts.step_scores(parts.card.starts(episodes), parts.behaviors(episodes))
+        scores = parts.step_scores(parts.card.starts(episodes), *parts.behaviors(episodes))
         for score in scores.max(axis=1).tolist():
             self._add(score, complete=True)
         return self.drifted

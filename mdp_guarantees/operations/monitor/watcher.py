@@ -63,8 +63,10 @@ class Watcher:
         self._horizon, self._source, self._behavior = (
             parts.horizon,
             parts.card.source,
-            parts.behavior,
+            next(iter(parts.card.behaviors), None),
         )
+        if parts.n_joint:
+            raise ValueError("A watcher follows one behavior. Fit a band on that one alone.")
         self._corridors = Corridors(parts, near_delta)
         self.drift = DriftDetector(model, false_alarm_rate=drift_false_alarm_rate, seed=seed)
         self.forecast: Band | None = None
@@ -80,14 +82,14 @@ class Watcher:
             )
         if forecaster and self._source and forecaster._card.source:
             forecaster._card.source.warn_if_other(self._source)
-        self._guaranteed = model.method != "raw-qr"
+        self._guaranteed = parts.spec.record.guaranteed
         if self._behavior and self._source:
             if self._behavior.custom:
                 parts.check_functions()
             check_knowable_unseen(self._behavior, self._source, self._horizon)
             self._guaranteed &= not warn_if_other_policy(self._source, policy)
-        if model.method == "raw-qr":
-            warn("raw-qr has no guarantee, so false alarms are not bounded. Fit another method.")
+        if not parts.spec.record.guaranteed:
+            warn(f"{model.method} has no guarantee, so false alarms are not bounded. Fit another.")
         self._read = reader_of(self._behavior, parts.card.encoder)
         self._corridor: Corridor
         self._trace: Trace | None = None

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mdp_guarantees as mg
 from mdp_guarantees.bands.model import parts_of
-from mdp_guarantees.conformal.spec import METHODS
+from mdp_guarantees.conformal.methods import METHODS
 from tests.operations import walks
 from tests.operations.walks import HORIZON, Walk
 

@@ -1,0 +1,55 @@
+"""What simulated episodes did for a band, as data for its card and in words."""
+
+import numpy as np
+
+from mdp_guarantees.bands.parts import Parts
+from mdp_guarantees.conformal.tight import SimulatorEffect
+
+# A change of width under this is within the noise of its estimate from few episodes.
+_NOTICEABLE = 0.05
+_MOST_DESCRIBED = 4
+
+
+def simulator_facts(parts: Parts) -> list[dict[str, object]]:
+    """Return an entry for each behaviour; none if no simulator was used."""
+    return [
+        {
+            "behavior": title,
+            "n_episodes": effect.n_episodes,
+            "width_ratio": effect.width_ratio,
+            "bias": effect.bias.tolist(),
+            "spread": effect.spread.tolist(),
+            "biased_steps": (np.flatnonzero(effect.biased) + 1).tolist(),
+        }
+        for title, effect in zip(parts.titles, parts.shape.simulator, strict=False)
+    ]
+
+
+def simulator_note(parts: Parts) -> str:
+    """Say how much the simulator helped and where it differs; empty if none was used."""
+    effects = parts.shape.simulator
+    if not effects:
+        return ""
+    ratio = float(np.exp(np.mean(np.log([effect.width_ratio for effect in effects]))))
+    gain = f"made the band about {1 - ratio:.0%} narrower"
+    gain = gain if ratio < 1 - _NOTICEABLE else "did not make the band noticeably narrower"
+    worst = sorted(zip(parts.titles, effects, strict=True), key=lambda one: -one[1].biased.sum())
+    return (
+        f"{effects[0].n_episodes:,} simulated episodes {gain}, judging by the real training "
+        "episodes. The guarantee rests on real episodes alone. "
+        + " ".join(_difference(*one) for one in worst[:_MOST_DESCRIBED])
+    )
+
+
+def _difference(title: str, effect: SimulatorEffect) -> str:
+    scatter = f"scatters {np.median(effect.spread):.2g} times as much"
+    steps = np.flatnonzero(effect.biased)
+    if not len(steps):
+        return f"The real {title} shows no clear bias against the simulator's, and {scatter}."
+    step = steps[np.abs(effect.bias[steps]).argmax()]
+    bias = effect.bias[step]
+    return (
+        f"The real {title} differs from the simulator's at {len(steps)} step(s) from "
+        f"{steps[0] + 1} to {steps[-1] + 1}, most at step {step + 1} ({abs(bias):.3g} "
+        f"{'higher' if bias > 0 else 'lower'}), and {scatter}."
+    )

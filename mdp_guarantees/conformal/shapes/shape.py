@@ -1,0 +1,110 @@
+"""What every shape offers, and the record of how one kind of shape is learnt."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mdp_guarantees.conformal.envelope import Envelope, Side
+from mdp_guarantees.conformal.tight import SimulatorEffect
+from mdp_guarantees.storage.archive import Arrays
+from mdp_guarantees.trees.forests import Kind
+
+#: Every model is also calibrated at these, for the 50, 80, 90 and 99% bands of a fan.
+FAN_DELTAS = (0.5, 0.2, 0.1, 0.01)
+_CHUNK_VALUES = 2**19
+_NOISE = 1e-12
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The sizes of things on the training episodes, each of shape (n_columns,).
+
+    Attributes:
+        width: The mean width of the shape's two-sided band.
+        magnitude: The largest absolute value, against which rounding noise is judged.
+        sigma: For a fan's other levels, the sigma of the model's own. Each level's own estimate
+            would give it another shape, and one outlier could make an inner band the widest.
+    """
+
+    width: np.ndarray
+    magnitude: np.ndarray
+    sigma: np.ndarray | None = None
+    n_behaviors: int = 1
+
+    def positive(self, sizes: np.ndarray, extra: np.ndarray | float = 0.0) -> np.ndarray:
+        """Replace what is zero, or only rounding noise, by its behaviour's least real size or 1."""
+        real = (sizes > _NOISE * (self.magnitude + extra)).reshape(-1, self.n_behaviors)
+        sizes = sizes.reshape(real.shape).astype(float)
+        least = np.where(real.any(axis=0), sizes.min(axis=0, where=real, initial=np.inf), 1.0)
+        return np.where(real, sizes, least).ravel()
+
+
+class Shape(Protocol):
+    """A fitted predictor of envelopes."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The numbers of features and of columns."""
+
+    @property
+    def varies_with_delta(self) -> bool:
+        """False if one envelope serves every delta."""
+
+    @property
+    def spreads(self) -> Mapping[float, Spread]:
+        """For each delta, what calibration may need from training. It is not stored."""
+
+    @property
+    def simulator(self) -> tuple[SimulatorEffect, ...]:
+        """What simulated episodes did for each behaviour, if there were any."""
+
+    def envelopes(self, starts: np.ndarray, deltas: Sequence[float], n_jobs: int) -> list[Envelope]:
+        """Return an envelope for each delta, from one pass over the trees."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the stored form."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lesson:
+    """All that a learner is given: finite training values of one behaviour, and the settings."""
+
+    starts: np.ndarray
+    behaviors: np.ndarray
+    simulated: tuple[np.ndarray, np.ndarray] | None
+    deltas: Sequence[float]
+    side: Side
+    forest: Kind
+    seed: int
+    n_jobs: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """One kind of shape. Methods with the same learner share one fit.
+
+    Attributes:
+        learn: Gives a shape for each of the lesson's deltas; one object may serve several.
+        rebuild: Undoes `Shape.to_arrays`.
+        calibration_size: How many of n episodes should calibrate, for a delta and a confidence.
+        check_size: Refuses a forest's kind, training episodes and steps that are too large.
+    """
+
+    name: str
+    learn: Callable[[Lesson], Sequence[Shape]]
+    rebuild: Callable[[Arrays, Side], Shape]
+    calibration_size: Callable[[int, float, float | None], int] = lambda n, *_: n - n // 2
+    check_size: Callable[[Kind, int, int], None] = lambda *_: None
+    takes_simulator: bool = False
+
+
+def in_chunks(
+    shape: Shape, starts: np.ndarray, deltas: Sequence[float], n_jobs: int
+) -> Iterator[tuple[slice, list[Envelope]]]:
+    """Yield envelopes for a bounded number of starts at a time."""
+    step = max(64, _CHUNK_VALUES // shape.size[1])
+    for first in range(0, len(starts), step):
+        rows = slice(first, first + step)
+        yield rows, shape.envelopes(starts[rows], deltas, n_jobs)

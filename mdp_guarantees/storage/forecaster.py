@@ -1,0 +1,30 @@
+"""Files of forecasters. Their own arrays are `bounds` and `stages/STEP/`."""
+
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+
+from mdp_guarantees.storage.archive import Format
+from mdp_guarantees.storage.card import CardKeys, Count, Probability, card_to_2
+
+
+class SpecKeys(TypedDict):
+    delta: Probability
+    confidence: Probability | None
+    side: Literal["both", "lower", "upper"]
+
+
+class StageKeys(TypedDict):
+    step: Count
+    relative: bool
+    scale: Annotated[float, Meta(gt=0)]
+
+
+class ForecasterKeys(TypedDict):
+    spec: SpecKeys
+    beta: float
+    stages: list[StageKeys]
+    card: CardKeys
+
+
+FORECASTER = Format("forecaster", ForecasterKeys, [card_to_2])

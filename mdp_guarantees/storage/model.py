@@ -1,0 +1,36 @@
+"""Files of models. Their own arrays are `bounds`, `strata/`, `shape/` and `levels/N/`."""
+
+from typing import Literal, TypedDict
+
+from mdp_guarantees.storage.archive import Format, RawHeader
+from mdp_guarantees.storage.card import CardKeys, Count, Probability, card_to_2
+
+
+class SpecKeys(TypedDict):
+    method: str
+    delta: Probability
+    confidence: Probability | None
+    side: Literal["both", "lower", "upper"]
+    sigma_floor: float
+    cut: Literal["while-running", "miss"] | None
+
+
+class LevelKeys(TypedDict):
+    delta: Probability
+    needs: Count | None
+
+
+class ModelKeys(TypedDict):
+    spec: SpecKeys
+    levels: list[LevelKeys]
+    n_joint: Count
+    groups: str | None
+    card: CardKeys
+
+
+def _to_2(header: RawHeader) -> None:
+    card_to_2(header)
+    header["spec"]["cut"], header["n_joint"] = None, 0
+
+
+MODEL = Format("model", ModelKeys, [_to_2], maker="run")
