@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -46,7 +47,7 @@ for position, command in enumerate(COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 for success or go, 1 failure, 2 bad input, 3 reject or alarm."""
+    """Run a command, and return its exit code, as docs/cli.md lists them."""
     interrupt = _interrupt_once()
     # A plain `kill` then cleans up as Ctrl-C does. A signal that the caller ignores stays ignored.
     stops = [s for s in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(s) != signal.SIG_IGN]
@@ -65,18 +66,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except Exception as error:
+    except BaseException as error:  # A user's sys.exit() must never pass for a verdict.
         if os.environ.get("MDP_GUARANTEES_DEBUG"):
             raise
         if isinstance(error, ValueError | CycloptsError):
             tell(f"Error: {error}")
             return 2
-        tell(f"Failed: {error or type(error).__name__}")
+        tell(f"Failed: {_cause(error)}")
         tell("Set MDP_GUARANTEES_DEBUG=1 to see the traceback.")
         return 1
     finally:
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
+
+
+def _cause(error: BaseException) -> str:
+    if not isinstance(error, SystemExit):
+        return str(error) or type(error).__name__
+    frames = traceback.extract_tb(error.__traceback__)
+    last = next(frame for frame in reversed(frames) if not frame.filename.startswith("<frozen"))
+    return (
+        f"{last.filename}, line {last.lineno}, called sys.exit({error.code!r}) before the command "
+        'had a result. Remove the call, or put it under `if __name__ == "__main__":`.'
+    )
 
 
 def _interrupt_once() -> Callable[..., None]:

@@ -6,14 +6,14 @@ Text is never read as markup, so a user's names appear as they were typed.
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from mdp_guarantees.errors import GuaranteeWarning
-from mdp_guarantees.files.output import to_json
+from mdp_guarantees.files.output import encodable, to_json
 
 REJECT_OR_ALARM = 3
 
@@ -25,32 +25,35 @@ def _console(*, stderr: bool = False) -> Console:
     return console
 
 
-def _printable(text: str) -> str:
-    """Spell out control characters, which a terminal would otherwise obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+def _printable(text: str, console: Console) -> str:
+    """Spell out control characters, which a terminal would obey, and those that it lacks."""
+    spelt = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return encodable(spelt, console.encoding)
 
 
 def say(text: str = "") -> None:
     """Print a result."""
-    _console().print(_printable(text), soft_wrap=True)
+    console = _console()
+    console.print(_printable(text, console), soft_wrap=True)
 
 
 def tell(text: str) -> None:
     """Print progress, a warning or an error."""
-    _console(stderr=True).print(_printable(text), soft_wrap=True)
+    console = _console(stderr=True)
+    console.print(_printable(text, console), soft_wrap=True)
 
 
 def say_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print a table of results."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    console, table = _console(), Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for column in columns:
-        table.add_column(_printable(column), overflow="fold")
+        table.add_column(_printable(column, console), overflow="fold")
     for row in rows:
-        table.add_row(*map(_printable, row))
-    _console().print(table)
+        table.add_row(*(_printable(cell, console) for cell in row))
+    console.print(table)
 
 
-def say_json(value: Any) -> None:
+def say_json(value: object) -> None:
     """Print a result as JSON, for `--json`."""
     print(to_json(value))
 
@@ -61,11 +64,18 @@ def kept_warnings() -> Iterator[list[str]]:
     kept: list[str] = []
     show = warnings.showwarning
 
-    def keep(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    def keep(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        file: TextIO | None = None,
+        line: str | None = None,
+    ) -> None:
         if issubclass(category, GuaranteeWarning):
             kept.append(str(message))
-        show(message, category, *place)
+        show(message, category, filename, lineno, file, line)
 
     with warnings.catch_warnings():
-        warnings.showwarning = keep  # type: ignore[assignment]
+        warnings.showwarning = keep
         yield kept

@@ -1,9 +1,15 @@
 """Options that several commands share, so that each is spelt and explained once."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
+
+
+def _one_or_several(_: object, tokens: Sequence[Token]) -> str | list[str]:
+    return tokens[0].value if len(tokens) == 1 else [token.value for token in tokens]
+
 
 Seed = Annotated[int, Parameter(help="Seed of every random draw.")]
 Jobs = Annotated[int, Parameter(help="Workers; -1 uses every core.", allow_leading_hyphen=True)]
@@ -26,6 +32,33 @@ Behavior = Annotated[
     Parameter(
         help="What to follow: cumulative_reward, reward, future_reward, obs:INDEX, info:KEY or "
         "file.py:name."
+    ),
+]
+Behaviors = Annotated[
+    str | list[str],
+    Parameter(
+        help="What to follow: cumulative_reward, reward, future_reward, obs:NAME, obs:INDEX, "
+        "info:KEY or file.py:name. Repeat it, or give `obs` for every component of the "
+        "observation, for one joint band.",
+        converter=_one_or_several,
+    ),
+]
+OwnBehaviors = Annotated[
+    list[str] | None,
+    Parameter(help="The behavior function, file.py:name, if the fit used one; may be repeated."),
+]
+Cut = Annotated[
+    Literal["while-running", "miss"] | None,
+    Parameter(
+        help="How episodes that were stopped before the horizon count: `while-running` judges the "
+        "steps that were played, and `miss` counts each as a miss. By default they are refused."
+    ),
+]
+Simulated = Annotated[
+    Path | None,
+    Parameter(
+        help="Saved or logged episodes of a simulator, to learn from. The guarantee rests on the "
+        "real episodes alone."
     ),
 ]
 OwnBehavior = Annotated[

@@ -10,20 +10,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+
+_LOCK, _PARTIAL = ".in-use", ".partial"
 
 
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only once it is complete."""
     path = Path(path)
-    staged = path.with_name(f".{uuid.uuid4().hex}.partial")
+    staged = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
     try:
-        with _staging(staged) as file:
+        with staged.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -35,42 +37,32 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
             staged.unlink()
 
 
-@contextmanager
-def _staging(staged: Path) -> Iterator[BinaryIO]:
-    """Where the system can, the file has no name while it is written, so a kill leaves nothing."""
-    try:
-        descriptor = os.open(staged.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
-    except (AttributeError, OSError):
-        with staged.open("xb") as named:
-            yield named
-        return
-    with os.fdopen(descriptor, "wb") as file:
-        yield file
-        # Any src_dir_fd selects linkat(), the only call that follows the /proc link.
-        os.link(f"/proc/self/fd/{descriptor}", staged, src_dir_fd=descriptor)
+def encodable(text: str, encoding: str = "utf-8") -> str:
+    """Escape what the encoding lacks, such as the bytes of a file name that is not UTF-8."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_file(path) as file:
-        file.write(text.encode())
+        file.write(encodable(text).encode())
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     """Return strict JSON. Infinities become "Infinity" and "-Infinity", which float() reads."""
     return json.dumps(_plain(value), indent=2, allow_nan=False)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {encodable(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return str(value) if isinstance(value, Path) else value
+    return encodable(str(value)) if isinstance(value, str | Path) else value
 
 
 def check_new_file(path: PathLike) -> Path:
@@ -87,37 +79,70 @@ def check_new_file(path: PathLike) -> Path:
 
 
 @contextmanager
+def held_folder(folder: Path) -> Iterator[Path]:
+    """Hold a folder that exists, or refuse it as in use. The hold ends with the process."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise ValueError(
+            f"Another command is working in {folder}. Results are never overwritten: wait for it "
+            "to end, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # While it is held, so that it is never another's that goes.
+            (folder / _LOCK).unlink()
+        lock.release()
+
+
+@contextmanager
 def new_folder(out: PathLike | None, name: str) -> Iterator[Path]:
-    """Claim `out`, which must be new or empty, or else a new runs/DATE-name folder.
+    """Hold `out`, which must be new or empty, or else a new runs/DATE-name folder.
 
     Enter this before the work. Of two commands that want one folder, only one gets it. A
     folder that was made here and is still empty at the end is removed.
     """
     try:
         folder, made = (_dated_folder(name), True) if out is None else _given_folder(Path(out))
-        claim = folder / ".in-use"
-        claim.touch(exist_ok=False)
-    except FileExistsError:
-        raise ValueError(
-            f"{out} already exists and is not an empty folder. Results are never overwritten: "
-            "choose another --out."
-        ) from None
     except OSError as error:
         raise _unwritable(Path(out or "runs"), error) from error
     try:
-        yield folder
+        with held_folder(folder):
+            _check_empty(folder)  # Another command may have come and gone meanwhile.
+            yield folder
     finally:
-        claim.unlink(missing_ok=True)
         if made:
             with suppress(OSError):
                 folder.rmdir()
 
 
 def _given_folder(folder: Path) -> tuple[Path, bool]:
-    if folder.is_dir() and not any(folder.iterdir()):
+    if folder.exists():
+        _check_empty(folder)
         return folder, False
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     return folder, True
+
+
+def _check_empty(folder: Path) -> None:
+    """What a killed command leaves, its lock and a half-written file, does not count."""
+
+    def is_left_over(path: Path) -> bool:
+        return path.name == _LOCK or path.match(f".*{_PARTIAL}")
+
+    found = [path.name for path in folder.glob("*") if not is_left_over(path)]
+    if found or not folder.is_dir():
+        holding = f": it holds {min(found)}" if found else ""
+        raise ValueError(
+            f"{folder} already exists and is not an empty folder{holding}. Results are never "
+            "overwritten: choose another --out."
+        )
 
 
 def _dated_folder(name: str) -> Path:

@@ -1,7 +1,6 @@
 """Offline HTML pages. Every value is escaped, and a page may load nothing and run nothing."""
 
 import base64
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 from mdp_guarantees.report.style import figure_bytes
 
 
-def render_page(template: str, **values: Any) -> str:
+def render_page(template: str, **values: object) -> str:
     """Fill one of report/templates, which extend base.html and use the macros in parts.html."""
     environment = Environment(
         loader=PackageLoader("mdp_guarantees.report"),

@@ -1,8 +1,9 @@
 """The look that all plots share. Colours are from Okabe and Ito's colour-blind safe set."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from mdp_guarantees.errors import check_choice
-from mdp_guarantees.files.output import PathLike, atomic_file
+from mdp_guarantees.files.output import PathLike, atomic_file, encodable
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
     "#0072B2",
@@ -29,14 +30,31 @@ METHOD_COLORS = {
     "tight": GREEN,
 }
 DPI = 150
+_METHOD_COLORS = (GREY, ORANGE, BLUE, PURPLE, GREEN, RED, SKY)
+Shared = bool | Literal["row", "col"]
+
+
+def method_color(method: str) -> str:
+    """Return a method's colour, by its place in the table of methods."""
+    from mdp_guarantees.conformal.methods import METHODS
+
+    return _METHOD_COLORS[list(METHODS).index(method) % len(_METHOD_COLORS)]
 
 
 def new_figure(
-    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 4.0), **options: Any
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    size: tuple[float, float] = (6.4, 4.0),
+    sharex: Shared = False,
+    sharey: Shared = False,
+    height_ratios: Sequence[float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
     """Make a figure that pyplot does not know of, and its styled axes, row by row."""
     figure = Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(rows, columns, squeeze=False, **options)
+    grid = figure.subplots(
+        rows, columns, squeeze=False, sharex=sharex, sharey=sharey, height_ratios=height_ratios
+    )
     return figure, [new_axes(ax) for ax in grid.flat]
 
 
@@ -54,7 +72,7 @@ def new_axes(ax: Axes | None) -> Axes:
 
 def plain(text: str) -> str:
     """Keep a user's text from being read as mathematics."""
-    return text.replace("$", r"\$")
+    return encodable(text).replace("$", r"\$")
 
 
 def figure_bytes(figure: Figure, file_type: str = "png") -> bytes:

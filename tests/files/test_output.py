@@ -1,16 +1,20 @@
 import json
-import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from mdp_guarantees.files.output import atomic_file, check_new_file, new_folder, to_json
+from mdp_guarantees.files.output import (
+    atomic_file,
+    check_new_file,
+    held_folder,
+    new_folder,
+    to_json,
+)
 
 
-@pytest.mark.parametrize("nameless", [True, False])
-def test_a_file_is_whole_or_as_it_was(tmp_path, monkeypatch, nameless):
-    if not nameless:
-        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+def test_a_file_is_whole_or_as_it_was(tmp_path):
     path = tmp_path / "result"
     with atomic_file(path) as file:
         file.write(b"old")
@@ -41,3 +45,25 @@ def test_unwritable_and_existing_places_are_refused(tmp_path):
         check_new_file(tmp_path / "file")
     with pytest.raises(ValueError, match="Cannot write"):
         new_folder(tmp_path / "file" / "run", "").__enter__()
+
+
+@pytest.mark.slow
+def test_a_folder_is_held_only_while_its_process_lives(tmp_path):
+    code = (
+        "import sys\nfrom mdp_guarantees.files.output import atomic_file, new_folder\n"
+        "with new_folder(sys.argv[1], '') as folder, atomic_file(folder / 'half'):\n"
+        "    print(flush=True)\n"
+        "    input()"
+    )
+    folder, pipe = tmp_path / "r", subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", code, folder], stdin=pipe, stdout=pipe) as holder:
+        holder.stdout.readline()
+        for claim in (new_folder(folder, ""), held_folder(folder)):
+            with pytest.raises(ValueError, match="Another command is working"):
+                claim.__enter__()
+        holder.kill()
+    with new_folder(folder, ""):
+        (folder / "result").touch()
+    with pytest.raises(ValueError, match="it holds result"):
+        new_folder(folder, "").__enter__()
+    assert not (folder / ".in-use").exists()
