@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
+from scipy.special import betaincinv, gammaln
 
 
 def upper_bound(count: ArrayLike, n: ArrayLike, confidence: float) -> np.ndarray:
@@ -20,3 +20,17 @@ def interval(count: int, n: int, confidence: float = 0.95) -> tuple[float, float
     """Return the two-sided interval, with half of 1 - confidence on each side."""
     each = (1 + confidence) / 2
     return float(lower_bound(count, n, each)), float(upper_bound(count, n, each))
+
+
+def log_choose(n: np.ndarray | int, k: np.ndarray) -> np.ndarray:
+    """Return the log of the number of ways to choose k of n."""
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def probabilities(
+    log_ways: np.ndarray, successes: np.ndarray, failures: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    """Return binomial probabilities (rows, k), from `log_choose` and one rate for each row."""
+    rates = np.clip(rates, 1e-300, 1 - 1e-16)[:, None]
+    logs = log_ways + successes * np.log(rates) + failures * np.log1p(-rates)
+    return np.exp(np.maximum(logs, -100))  # Underflow is slow.

@@ -21,7 +21,7 @@ def warn_of_multiples(name: str, ascending: np.ndarray) -> None:
     rises = ascending[1:] != ascending[:-1]
     if 1 + np.count_nonzero(rises) < (1 - _HARMLESS) * len(ascending):
         counts = np.diff(np.flatnonzero(np.r_[True, rises, True]))
-        if _in_multiples(counts):
+        if in_multiples(counts):
             _warn(name, counts)
 
 
@@ -37,11 +37,11 @@ def warn_of_copies(name: str, rows: Iterable[bytes]) -> None:
     if len(counts) < (1 - _HARMLESS) * len(halves) and repeated >= _FEWEST_REPEATED:
         twins = len(counts) - min(len(np.unique(half)) for half in halves[first].T)
         discrete = twins > _MOST_TWINS * repeated or np.median(counts) >= _OFTEN
-        if not discrete or _in_multiples(counts):
+        if not discrete or in_multiples(counts):
             _warn(name, counts)
 
 
-def _in_multiples(counts: np.ndarray) -> bool:
+def in_multiples(counts: np.ndarray) -> bool:
     """Say whether clearly over half of the distinct values' counts are multiples of one number.
 
     However discrete independent rows are, a value that turns up has no better than an even
