@@ -33,6 +33,10 @@ from .report.novelty import plot_novelty as plot_novelty
 from .report.risk_curve import plot_risk_curve as plot_risk_curve
 from .report.study import study as study
 from .report.study_plots import plot_study as plot_study
+from .report.verdict import plot_verdict as plot_verdict
+from .signoff.testing import check as check
+from .signoff.testing import compare as compare
+from .signoff.verdict import Verdict as Verdict
 from .studies.results import Study as Study
 from .studies.study_file import read_study as read_study
 from .version import __version__ as __version__
