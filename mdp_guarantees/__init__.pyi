@@ -14,6 +14,8 @@ from .evaluation.breakdown import GroupCoverage as GroupCoverage
 from .evaluation.coverage import Coverage as Coverage
 from .evaluation.coverage import evaluate as evaluate
 from .evaluation.coverage import evaluate_arrays as evaluate_arrays
+from .evaluation.planner import Plan as Plan
+from .evaluation.planner import plan as plan
 from .operations.forecast.fitting import fit_forecaster as fit_forecaster
 from .operations.forecast.forecaster import Forecaster as Forecaster
 from .operations.forecast.forecaster import ForecastRecord as ForecastRecord

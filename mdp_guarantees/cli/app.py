@@ -18,6 +18,7 @@ from mdp_guarantees.version import __version__
 
 _CLEAN_UP_SECONDS = 5
 COMMANDS = (
+    "plan",
     "run",
     "collect",
     "predict",
