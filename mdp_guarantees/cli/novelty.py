@@ -28,7 +28,7 @@ def novelty(
     alien_fraction: str = "bt_patrasen",
     miss_rate: float = 0.05,
     false_alarm_rate: float | None = None,
-    confidence: float = 0.95,
+    confidence: Annotated[float | Literal["none"], Parameter(show_choices=False)] = 0.95,
     scorer: Literal["nearest-neighbor", "isolation-forest"] = "nearest-neighbor",
     isotonic: bool = False,
     label: str | None = None,
@@ -52,7 +52,8 @@ def novelty(
             `roc` and `spy`.
         miss_rate: The share of aliens that the threshold aims to miss.
         false_alarm_rate: Bound false alarms at this rate instead of missed alarms.
-        confidence: The probability, over the two tables, that what is certified holds.
+        confidence: The probability, over the two tables, that what is certified holds. `none`
+            bounds false alarms only on average, which takes fewer rows.
         scorer: How strangeness is measured.
         isotonic: Make the estimated alien distribution monotone first.
         label: The column of known classes, which is no feature; each class gets its own
@@ -70,7 +71,7 @@ def novelty(
         scorer,
         alien_fraction=_fraction(alien_fraction),
         miss_rate=miss_rate,
-        confidence=confidence,
+        confidence=None if confidence == "none" else confidence,
         isotonic=isotonic,
         random_state=seed,
     )

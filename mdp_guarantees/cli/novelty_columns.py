@@ -12,19 +12,27 @@ from mdp_guarantees.files.tables import Table, plain_name
 
 # A number with thousands marks, a currency, a sign such as < or a unit. No date or time fits.
 _MARKED_NUMBER = re.compile(
-    r"(?:[A-Z]{3} )?\W{0,4}\d+(?:,\d\d|[\s,.'\u2019_]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+    r"(?:[A-Z]{3} |[A-Z]{1,3}\$|Rs\.?|kr\.? )?\W{0,4}"
+    r"\d+(?:,\d\d|[\s,.'\u2019_]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
     r"(?:\D{1,12}?(?:(?<=[a-z^])[23])?)?"
 )
 _ID = re.compile(r"(.*_)?id|index|idx|unnamed(_\d+)?")
 _CLOCK = re.compile(r"(.*_)?time_?stamp(_.*)?|date(_?time)?")
+_FEW_CLASSES, _ROWS_IN_A_CLASS = 30, 10
 
 
 def label_column(table: Table) -> str | None:
     """Return the column of classes. A "target" that holds measurements is a feature."""
     name = table.find("label", "class", "target")
-    if name and table.is_numeric(name) and (table.numbers(name, missing=True) % 1 > 0).any():
+    if not name or not (table.is_numeric(name) or _holds_marked_numbers(table, name)):
+        return name
+    if table.frame[name].nunique() > max(_FEW_CLASSES, len(table) / _ROWS_IN_A_CLASS):
         return None
-    return name
+    return (
+        None
+        if table.is_numeric(name) and (table.numbers(name, missing=True) % 1 > 0).any()
+        else name
+    )
 
 
 def choose_features(

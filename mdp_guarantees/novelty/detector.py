@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mdp_guarantees.errors import TooFewError, check_choice, warn
 from mdp_guarantees.novelty.checks import batch_dependence, shared_rows
-from mdp_guarantees.novelty.fraction import FEWEST_ROWS, METHODS, estimate_alien_fraction
+from mdp_guarantees.novelty.fraction import FEWEST_ROWS, METHODS, Reads, estimate_alien_fraction
 from mdp_guarantees.novelty.inputs import check_rows
 from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
 from mdp_guarantees.novelty.scorers import Estimator, check_scorer, fit_scorer
@@ -18,7 +18,7 @@ from mdp_guarantees.novelty.theorem import check_fraction
 from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
 from mdp_guarantees.stats.copies import warn_of_copies
 from mdp_guarantees.stats.levels import check_probability, exact
-from mdp_guarantees.stats.ranks import samples_needed
+from mdp_guarantees.stats.ranks import nearest_offer, samples_needed
 from mdp_guarantees.stats.seeds import Seed, make_rng
 
 MOST_TRAINING_ROWS = 10_000
@@ -41,7 +41,8 @@ class OpenCategoryDetector(BaseEstimator):
         miss_rate: The share of aliens that the threshold aims to miss.
         false_alarm_rate: The bound on false alarms when there is no mixture. With a mixture it
             is used only if an estimator finds no aliens there.
-        confidence: The probability, over the samples, that what is certified holds.
+        confidence: The probability, over the samples, that what is certified holds. Without a
+            mixture it may be None, as in `false_alarm_threshold`.
         isotonic: Make the estimated alien distribution monotone before setting the threshold.
         calibration_size: The share of clean rows that is held out. At most 10,000 rows train
             the scorer, and any beyond those are held out too.
@@ -67,7 +68,7 @@ class OpenCategoryDetector(BaseEstimator):
         alien_fraction: float | str | FractionEstimate = "bt_patrasen",
         miss_rate: float = 0.05,
         false_alarm_rate: float = 0.05,
-        confidence: float = 0.95,
+        confidence: float | None = 0.95,
         isotonic: bool = False,
         calibration_size: float = 0.4,
         random_state: Seed = None,
@@ -162,23 +163,30 @@ class OpenCategoryDetector(BaseEstimator):
 
     def _training_rows(self, n_clean: int, *, has_mixture: bool) -> int:
         """Return how many clean rows train the scorer, if that leaves enough to hold out."""
-        if has_mixture:
-            purpose, least = "A threshold", FEWEST_ROWS
-        else:
-            purpose = f"false_alarm_rate={self.false_alarm_rate:g}"
-            least = samples_needed(self.false_alarm_rate, self.confidence)
         share = exact(self.calibration_size)
-        n_train = min(int((1 - share) * n_clean), MOST_TRAINING_ROWS)
-        if n_train < 2 or n_clean - n_train < least:
-            needed = max(
-                min((least - 1) // share + 1, least + MOST_TRAINING_ROWS), -(-2 // (1 - share))
+
+        def clean_rows(held_out: int) -> int:
+            rows = min((held_out - 1) // share + 1, held_out + MOST_TRAINING_ROWS)
+            return max(rows, -(-2 // (1 - share)))  # At least two rows train.
+
+        rate, confidence = self.false_alarm_rate, self.confidence
+        least = FEWEST_ROWS if has_mixture else samples_needed(rate, confidence)
+        if n_clean < (needed := clean_rows(least)):
+            purpose = (
+                "A threshold on missed alarms" if has_mixture else f"false_alarm_rate={rate:g}"
+            )
+            offer = nearest_offer(
+                n_clean,
+                confidence,
+                lambda *level: clean_rows(samples_needed(*level)),
+                name="false_alarm_rate",
             )
             raise TooFewError(
                 f"{purpose} needs at least {needed:,} clean rows, since {least:,} must be held "
-                f"out from the scorer; got {n_clean:,}. Collect more.",
+                f"out from the scorer; got {n_clean:,}. Collect more.{offer}",
                 needed,
             )
-        return n_train
+        return min(int((1 - share) * n_clean), MOST_TRAINING_ROWS)
 
     def _bound_false_alarms(self, clean_scores: np.ndarray) -> AlarmThreshold:
         return false_alarm_threshold(
@@ -193,7 +201,7 @@ class OpenCategoryDetector(BaseEstimator):
     ) -> AlarmThreshold:
         fraction = self.alien_fraction
         if isinstance(fraction, str):
-            evidence = scores if fraction == "bt_patrasen" else rows
+            evidence = scores if METHODS[fraction][0] is Reads.SCORES else rows
             fraction = estimate_alien_fraction(*evidence, method=fraction, random_state=rng)
         if isinstance(fraction, FractionEstimate) and not fraction.value:
             why = f"{fraction.method} found no aliens in the mixture."
@@ -209,7 +217,7 @@ class OpenCategoryDetector(BaseEstimator):
             *scores,
             alien_fraction=fraction,
             miss_rate=self.miss_rate,
-            confidence=self.confidence,
+            confidence=check_probability("confidence", self.confidence),
             isotonic=self.isotonic,
         )
 

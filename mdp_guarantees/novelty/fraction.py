@@ -1,5 +1,8 @@
 """One entry to the five estimators of the alien fraction."""
 
+from collections.abc import Callable
+from enum import Enum
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,9 +12,20 @@ from mdp_guarantees.novelty.inputs import check_rows, check_scores
 from mdp_guarantees.novelty.results import FractionEstimate
 from mdp_guarantees.stats.seeds import Seed, make_rng
 
-METHODS = ("bt_patrasen", "c_patrasen", "c_roc", "roc", "spy")
 FEWEST_ROWS = 20
 MOST_ROWS = 20_000
+
+#: What an estimator reads: any scores, a forest's votes for "mixture", or the rows themselves.
+Reads = Enum("Reads", ["SCORES", "VOTES", "ROWS"])
+#: Each takes the clean sample, the mixture, the size of a forest and a generator.
+_Estimate = Callable[[np.ndarray, np.ndarray, int, np.random.Generator], float]
+METHODS: dict[str, tuple[Reads, _Estimate]] = {
+    "bt_patrasen": (Reads.SCORES, lambda c, m, _, rng: patrasen.bootstrap_estimate(c, m, rng)),
+    "c_patrasen": (Reads.VOTES, lambda c, m, *_: patrasen.elbow_estimate(1 - c, 1 - m)),
+    "c_roc": (Reads.VOTES, lambda c, m, *_: classifiers.roc_estimate(c, m)),
+    "roc": (Reads.ROWS, lambda c, m, _, rng: classifiers.kernel_estimate(c, m, rng)),
+    "spy": (Reads.ROWS, classifiers.spy_estimate),
+}
 
 
 def estimate_alien_fraction(
@@ -36,7 +50,7 @@ def estimate_alien_fraction(
             regression; they treat scores as rows with one feature.
         n_trees: The size of each forest.
     """
-    check_choice("method", method, METHODS)
+    reads, estimate = METHODS[check_choice("method", method, METHODS)]
     n_trees = check_count("n_trees", n_trees, least=50, most=10_000)
     rng = make_rng(random_state)
     given_scores = np.ndim(clean) == 1
@@ -53,19 +67,8 @@ def estimate_alien_fraction(
             FEWEST_ROWS,
         )
     clean, mixture = (rows[rng.permutation(len(rows))[:MOST_ROWS]] for rows in (clean, mixture))
-
-    if method == "roc":
-        value = classifiers.kernel_estimate(clean, mixture, rng)
-    elif method == "spy":
-        value = classifiers.spy_estimate(clean, mixture, n_trees, rng)
-    elif method == "bt_patrasen" and given_scores:
-        value = patrasen.bootstrap_estimate(clean[:, 0], mixture[:, 0], rng)
-    else:
-        clean_votes, mixture_votes = classifiers.mixture_probabilities(clean, mixture, n_trees, rng)
-        if method == "bt_patrasen":
-            value = patrasen.bootstrap_estimate(clean_votes, mixture_votes, rng)
-        elif method == "c_patrasen":
-            value = patrasen.elbow_estimate(1 - clean_votes, 1 - mixture_votes)
-        else:
-            value = classifiers.roc_estimate(clean_votes, mixture_votes)
-    return FractionEstimate(value=value, method=method)
+    if reads is Reads.SCORES and given_scores:
+        clean, mixture = clean[:, 0], mixture[:, 0]
+    elif reads is not Reads.ROWS:
+        clean, mixture = classifiers.mixture_probabilities(clean, mixture, n_trees, rng)
+    return FractionEstimate(value=estimate(clean, mixture, n_trees, rng), method=method)

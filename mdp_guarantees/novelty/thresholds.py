@@ -11,7 +11,7 @@ from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
 from mdp_guarantees.novelty.theorem import check_fraction, recall_slack, sample_size
 from mdp_guarantees.stats.copies import warn_of_multiples
 from mdp_guarantees.stats.levels import check_probability, exact
-from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
+from mdp_guarantees.stats.ranks import conformal_threshold, nearest_offer, samples_needed
 
 HIGH_FALSE_ALARM_RATE = 0.2
 # A share that equals miss_rate on paper must qualify, whichever way floating point rounds it.
@@ -35,9 +35,10 @@ def false_alarm_threshold(
     rate = check_probability("false_alarm_rate", false_alarm_rate)
     needed = samples_needed(false_alarm_rate, confidence)
     if len(clean) < needed:
+        offer = nearest_offer(len(clean), confidence, name="false_alarm_rate")
         raise TooFewError(
             f"false_alarm_rate={rate:g} with {confidence=} needs at least {needed} clean scores; "
-            f"got {len(clean)}. Collect more or raise false_alarm_rate.",
+            f"got {len(clean)}. Collect more or raise false_alarm_rate.{offer}",
             needed,
         )
     warn_of_multiples("clean scores", np.sort(clean))

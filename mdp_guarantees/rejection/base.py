@@ -23,6 +23,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     #: Whether it gives a guarantee, which needs independent rows.
     _guarantees = False
+    _two_classes = False
 
     def _start_fit(self, X: Rows, y: ArrayLike) -> tuple[Rows, np.ndarray]:
         """Record the columns and the classes. Returns X, ready for indexing, and y as an array."""
@@ -33,6 +34,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         X = indexable(X)[0]
         check_consistent_length(X, labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
+        self._check_classes()
         if self._guarantees:
             pairs = zip(row_bytes(X), codes.tolist(), strict=True)
             warn_of_copies("rows", (row + code.to_bytes(8) for row, code in pairs))
@@ -71,10 +73,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         warn_if_trained_on(estimator, X, y)
         self.classes_ = np.union1d(self.classes_, estimator.classes_)
+        self._check_classes()
         return estimator, X, y
 
-    def _require_two_classes(self) -> None:
-        if len(self.classes_) != 2:
+    def _check_classes(self) -> None:
+        if self._two_classes and len(self.classes_) != 2:
             raise ValueError(
                 f"Only binary classification is supported by {type(self).__name__}; y holds "
                 f"{len(self.classes_)} class(es). For more than two, use OneVsRestRejector."
@@ -85,6 +88,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = not self._two_classes
         values = self.get_params(deep=False).values()
         inner = [get_tags(v).input_tags for v in values if isinstance(v, BaseEstimator)]
         tags.input_tags.sparse = all(each.sparse for each in inner)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.rejection.base import Classifier, require_method, seeded, split_rows
+from mdp_guarantees.rejection.checks import require_rows
 from mdp_guarantees.rejection.class_scores import PROBABILITY_FIX, class_scores
 from mdp_guarantees.rejection.rows import Rows, take
 from mdp_guarantees.rejection.searches import rows_needed
@@ -73,13 +73,13 @@ class ConformalCascade(Classifier):
         X, labels = self._start_fit(X, y)
         rng = make_rng(self.random_state)
         self.fast_, held, truth = self._hold_out(self.fast, X, labels, self.calibration_size, rng)
-        needed = 2 * rows_needed(self.budget, 1 - self.confidence)
-        if len(truth) < needed:
-            raise TooFewError(
-                f"budget={self.budget:g} needs at least {needed:,} held-out rows; got "
-                f"{len(truth):,}. Collect more, or raise budget or calibration_size.",
-                needed,
-            )
+        require_rows(
+            len(truth),
+            self.budget,
+            lambda budget: 2 * rows_needed(budget, 1 - self.confidence),
+            "budget={:g}".format,
+            "Collect more, or raise budget or calibration_size.",
+        )
         chances = class_scores(self.fast_, held, self.classes_)
         own = chances[np.arange(len(truth)), np.searchsorted(self.classes_, truth)]
         tuning, checking = split_rows(len(truth), 0.5, rng)

@@ -1,14 +1,31 @@
 """Signs that calibration rows are not what a guarantee takes them for."""
 
+from collections.abc import Callable
+
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from mdp_guarantees.errors import warn
+from mdp_guarantees.errors import TooFewError, warn
 from mdp_guarantees.rejection.rows import Rows
+from mdp_guarantees.stats.ranks import least_delta
 
 # Unseen labels are passed over while they add less than this share of delta to the misses.
 _NEGLIGIBLE = 0.1
+
+
+def require_rows(
+    n: int, level: float, needed: Callable[[float], int], spell: Callable[[float], str], fix: str
+) -> None:
+    """Refuse n calibration rows that are too few for a level, and offer the least they support."""
+    if n < (least := needed(level)):
+        nearest = least_delta(n, None, lambda other, _: needed(other))
+        offer = f" These support {spell(nearest)}." if nearest else ""
+        raise TooFewError(
+            f"{spell(level)} needs at least {least:,} calibration rows; got {n:,} sample(s). "
+            f"{fix}{offer}",
+            least,
+        )
 
 
 def warn_of_unseen_labels(labels: np.ndarray, known: np.ndarray, delta: float) -> None:

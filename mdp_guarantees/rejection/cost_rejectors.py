@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags
 from sklearn.utils.validation import has_fit_parameter
 
 from mdp_guarantees.errors import check_choice
@@ -42,6 +41,8 @@ class CostRejector(Rejector):
         thresholds_: The `CostThresholds`, on the second class's probability or decision value.
     """
 
+    _two_classes = True
+
     def __init__(
         self,
         estimator: BaseEstimator,
@@ -63,11 +64,9 @@ class CostRejector(Rejector):
         check_choice("method", self.method, METHODS)
         require_method("estimator", self.estimator, *SCORERS, fix="Pass a classifier.")
         X, labels = self._start_fit(X, y)
-        self._require_two_classes()
         self.estimator_, X, labels = self._hold_out(
             self.estimator, X, labels, self.calibration_size, make_rng(self.random_state)
         )
-        self._require_two_classes()
         self.thresholds_ = cost_thresholds(
             self._scores(X), labels == self.classes_[1], costs=self.costs, method=self.method
         )
@@ -83,11 +82,6 @@ class CostRejector(Rejector):
         scores, cuts = self._scores(X), self.thresholds_
         labels = self.classes_[(scores >= cuts.forced).astype(int)]
         return labels, (scores < cuts.lower) | (scores >= cuts.upper)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
 
 class OneVsRestRejector(Rejector):

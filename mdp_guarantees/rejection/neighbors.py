@@ -11,20 +11,15 @@ class ClassNeighbors:
         # A tree subtracts coordinates, so equal distances tie exactly in either direction.
         self.trees = [KDTree(X[codes == code]) for code in range(n_classes)]
 
-    def distances(self, X: np.ndarray) -> np.ndarray:
-        """Return shape (n, classes); infinite for a class with no stored row."""
-        return np.column_stack([tree.query(X)[0] for tree in self.trees])
-
     def scores(self, X: np.ndarray) -> np.ndarray:
-        """Return the score of each row under each label, shape (n, classes)."""
-        return label_ratios(self.distances(X))
+        """Divide each class's distance by the least of the others: shape (n, classes).
 
-
-def label_ratios(distances: np.ndarray) -> np.ndarray:
-    """Divide each class's distance, shape (n, classes), by the least of the others."""
-    ordered = np.sort(np.column_stack([distances, np.full(len(distances), np.inf)]), axis=1)
-    nearest, second = ordered[:, :1], ordered[:, 1:2]
-    return ratio(distances, np.where(distances == nearest, second, nearest))
+        The distance to a class with no stored row is infinite.
+        """
+        distances = np.column_stack([tree.query(X)[0] for tree in self.trees])
+        ordered = np.sort(np.column_stack([distances, np.full(len(distances), np.inf)]), axis=1)
+        nearest, second = ordered[:, :1], ordered[:, 1:2]
+        return ratio(distances, np.where(distances == nearest, second, nearest))
 
 
 def ratio(same: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -113,16 +114,16 @@ def train(
     batches = min(math.ceil(len(rows) / batch_size), len(rows) // 2)
     with _seeded(seed, device), torch.enable_grad():
         network = ThreeHeads(backbone, rows[:2].to(device), n_classes)
-        if method == "mc-dropout" and not _dropouts(network):
+        if METHODS[method].needs_dropout and not _dropouts(network):
             raise ValueError(
-                "method='mc-dropout' needs a backbone with a torch.nn.Dropout layer. Add one."
+                f"method={method!r} needs a backbone with a torch.nn.Dropout layer. Add one."
             )
         optimizer = torch.optim.Adam(network.train().parameters(), lr=learning_rate)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
         for epoch in range(epochs):
             for batch in torch.randperm(len(rows)).tensor_split(batches):
                 inputs, truth = rows[batch].to(device), targets[batch].to(device)
-                if method == "selectivenet":
+                if METHODS[method].trains_selector:
                     loss = selective_loss(network(inputs), truth, accept_rate)
                 else:
                     loss = functional.cross_entropy(
@@ -142,22 +143,22 @@ def train(
 def rate(
     network: ThreeHeads, X: np.ndarray, *, method: str, batch_size: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's best class and score. Log-odds keep near-certain rows from tying."""
+    """Return each row's best class and score."""
     device = network.classifier.weight.device
     best, scores = [], []
-    with torch.no_grad():
-        for start in range(0, len(X), batch_size):
-            rows = torch.tensor(X[start : start + batch_size], device=device)
-            logits, _, score = network(rows)
-            top, codes = logits.max(dim=1, keepdim=True)
-            if method == "softmax-response":
-                score = top[:, 0] - logits.scatter(1, codes, -math.inf).logsumexp(dim=1)
-            elif method == "mc-dropout":
-                with _seeded(seed, device):
-                    score = -_dropout_variance(network, rows, codes)
-            best.append(codes[:, 0].cpu().numpy())
-            scores.append(score.cpu().numpy())
+    for start in range(0, len(X), batch_size):
+        rows = torch.tensor(X[start : start + batch_size], device=device)
+        with torch.no_grad(), _seeded(seed, device):
+            logits, _, selector = network(rows)
+            scores.append(METHODS[method].score(network, rows, logits, selector).cpu().numpy())
+        best.append(logits.argmax(dim=1).cpu().numpy())
     return np.concatenate(best), np.concatenate(scores).astype(float)
+
+
+def _log_odds(logits: torch.Tensor) -> torch.Tensor:
+    """Return the top class's. Unlike probabilities, they keep near-certain rows from tying."""
+    top, codes = logits.max(dim=1, keepdim=True)
+    return top[:, 0] - logits.scatter(1, codes, -math.inf).logsumexp(dim=1)
 
 
 def _dropouts(network: ThreeHeads) -> list[tuple[nn.Module, _Drop]]:
@@ -169,12 +170,15 @@ def _dropouts(network: ThreeHeads) -> list[tuple[nn.Module, _Drop]]:
     ]
 
 
-def _dropout_variance(network: ThreeHeads, rows: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+def _dropout_variance(
+    network: ThreeHeads, rows: torch.Tensor, logits: torch.Tensor
+) -> torch.Tensor:
     """Return the variance, over dropout masks, of the predicted class's probability.
 
     Every row meets the same masks. Its score is then a fixed function of the row, whatever its
     place in a batch, as calibrating a threshold assumes.
     """
+    codes = logits.argmax(dim=1, keepdim=True)
     with ExitStack() as hooks:
         for layer, drop in _dropouts(network):
 
@@ -189,3 +193,20 @@ def _dropout_variance(network: ThreeHeads, rows: torch.Tensor, codes: torch.Tens
             for _ in range(DROPOUT_PASSES)
         ]
     return torch.cat(passes, dim=1).var(dim=1)
+
+
+class _Method(NamedTuple):
+    #: From the network, the rows, their class logits and the selector's.
+    score: Callable[[ThreeHeads, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+    trains_selector: bool = False
+    needs_dropout: bool = False
+
+
+METHODS = {
+    "selectivenet": _Method(lambda _, __, logits, selector: selector, trains_selector=True),
+    "softmax-response": _Method(lambda _, __, logits, selector: _log_odds(logits)),
+    "mc-dropout": _Method(
+        lambda network, rows, logits, _: -_dropout_variance(network, rows, logits),
+        needs_dropout=True,
+    ),
+}

@@ -6,6 +6,8 @@ rows, so any threshold whose bound meets the target may be used.
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,14 +22,29 @@ MAX_RANKS = 500
 GAP_SHARE = 0.1
 
 
-def given_grid(outcomes: Outcomes, grid: np.ndarray, alpha: float) -> Tried:
+class Search(NamedTuple):
+    """A method of `risk_threshold`.
+
+    Attributes:
+        run: Takes the outcomes, the risk and alpha.
+        rows_needed: The fewest calibration rows, all correct, that meet a risk at an alpha.
+    """
+
+    run: Callable[[Outcomes, float, float], Tried]
+    rows_needed: Callable[[float, float], int]
+
+
+def given_grid(grid: np.ndarray) -> Search:
     """Bound each threshold of a grid fixed beforehand, at alpha over the size of the grid."""
     grid = np.unique(grid)
-    accepted, errors = outcomes.count(grid)
-    return grid, upper_bound(errors, accepted, 1 - alpha / len(grid))
+
+    def run(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
+        return grid, bounds_at(outcomes, grid, alpha / len(grid))
+
+    return Search(run, lambda risk, alpha: rows_needed(risk, alpha / len(grid)))
 
 
-def fixed_sequence(outcomes: Outcomes, grid: np.ndarray, risk: float, alpha: float) -> Tried:
+def fixed_sequence(grid: np.ndarray) -> Search:
     """Bound thresholds in the order given, each at the whole of alpha, up to the first failure.
 
     To return a bad threshold, the search must pass the first bad one in the order, which has
@@ -35,11 +52,21 @@ def fixed_sequence(outcomes: Outcomes, grid: np.ndarray, risk: float, alpha: flo
     A threshold that accepts too few rows fails like any other: skipping it would let the
     calibration rows choose the order.
     """
-    accepted, errors = outcomes.count(grid)
-    bounds = upper_bound(errors, accepted, 1 - alpha)
-    failures = np.flatnonzero(bounds > risk)
-    stop = failures[0] + 1 if len(failures) else len(grid)
-    return grid[:stop], bounds[:stop]
+    if (grid[1:] > grid[:-1]).any():
+        raise ValueError("grid must go from the strictest threshold down. Sort it, highest first.")
+
+    def run(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
+        bounds = bounds_at(outcomes, grid, alpha)
+        stop = np.argmax(np.append(bounds > risk, True)) + 1
+        return grid[:stop], bounds[:stop]
+
+    return Search(run, rows_needed)
+
+
+def bounds_at(outcomes: Outcomes, thresholds: ArrayLike, alpha: float) -> np.ndarray:
+    """Return the exact binomial bound at each threshold. Each alone fails with chance alpha."""
+    accepted, errors = outcomes.count(thresholds)
+    return upper_bound(errors, accepted, 1 - alpha)
 
 
 def rank_grid(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
@@ -86,25 +113,26 @@ def _rank_bound(errors: ArrayLike, accepted: ArrayLike, alpha: float) -> np.ndar
     return np.minimum(upper_bound(errors, accepted, 1 - (1 - GAP_SHARE) * alpha) / kept, 1.0)
 
 
-def massart_margin(n: int, alpha: float) -> float:
-    """Return eta = sqrt(ln(2 / alpha) / 2n): two one-sided bounds, each at alpha / 2."""
-    return math.sqrt(math.log(2 / alpha) / (2 * n))
-
-
-def massart(outcomes: Outcomes, alpha: float) -> Tried:
+def massart(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
     """Bound every threshold at once by (share accepted and wrong + eta) / (share accepted - eta).
 
-    Lowering a threshold past a correct row only lowers the bound, so the lowest threshold that
-    passes is the lowest score or lies just above a wrong row. Only those are listed.
+    eta = sqrt(ln(2 / alpha) / 2n) gives two one-sided bounds, each at alpha / 2. Lowering a
+    threshold past a correct row only lowers the bound, so the lowest threshold that passes is
+    the lowest score or lies just above a wrong row. Only those are listed.
     """
     n, wrong = outcomes.n, outcomes.wrong
-    slack = n * massart_margin(n, alpha)
+    slack = n * math.sqrt(math.log(2 / alpha) / (2 * n))
     ends_tie = np.flatnonzero(np.append(wrong, np.inf)[1:] > wrong)
     rejected = np.append(0, np.searchsorted(outcomes.scores, wrong[ends_tie], side="right"))
     errors = len(wrong) - np.append(0, ends_tie + 1)
     usable = np.searchsorted(rejected, n - slack)
     rejected, errors = rejected[:usable], errors[:usable]
     return outcomes.scores[rejected], np.minimum((errors + slack) / (n - rejected - slack), 1.0)
+
+
+def massart_rows_needed(risk: float, alpha: float) -> int:
+    """Solve eta / (1 - eta) <= risk for n."""
+    return math.ceil(math.log(2 / alpha) / 2 * ((1 + risk) / risk) ** 2)
 
 
 def bisection(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
@@ -118,10 +146,17 @@ def bisection(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
     thresholds, bounds = [], []
     for _ in range(steps):
         middle = max((failing + passing) // 2, 0)
-        accepted, errors = outcomes.count(outcomes.scores[middle])
         thresholds.append(outcomes.scores[middle])
-        bounds.append(upper_bound(errors, accepted, 1 - alpha / steps))
+        bounds.append(bounds_at(outcomes, thresholds[-1], alpha / steps))
         failing, passing = (middle, passing) if bounds[-1] > risk else (failing, middle)
         if passing - failing <= 1:
             break
     return np.array(thresholds), np.array(bounds)
+
+
+def bisection_rows_needed(risk: float, alpha: float) -> int:
+    """The first step accepts only half of the rows, and the search never recovers from it."""
+    steps = 1
+    while (rows := 2 * rows_needed(risk, alpha / steps) - 3) > 2**steps:
+        steps += 1
+    return max(rows, 1)

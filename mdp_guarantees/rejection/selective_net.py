@@ -10,8 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import Tags, check_array
 
-from mdp_guarantees.errors import TooFewError, check_choice, check_count, import_extra
+from mdp_guarantees.errors import check_choice, check_count, import_extra
 from mdp_guarantees.rejection.base import ScoredRejector, seeded, split_rows
+from mdp_guarantees.rejection.checks import require_rows
 from mdp_guarantees.rejection.rows import Rows, dense, take
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import conformal_threshold, samples_needed
@@ -19,8 +20,6 @@ from mdp_guarantees.stats.seeds import Seed, make_rng
 
 if TYPE_CHECKING:
     from torch import nn
-
-METHODS = ("selectivenet", "softmax-response", "mc-dropout")
 
 
 class SelectiveNet(ScoredRejector):
@@ -84,7 +83,7 @@ class SelectiveNet(ScoredRejector):
         delta = 1 - exact(check_probability("accept_rate", self.accept_rate))
         train_network = partial(
             network.train,
-            method=check_choice("method", self.method, METHODS),
+            method=check_choice("method", self.method, network.METHODS),
             epochs=check_count("epochs", self.epochs),
             batch_size=check_count("batch_size", self.batch_size, least=2),
             learning_rate=check_probability("learning_rate", self.learning_rate),
@@ -96,12 +95,10 @@ class SelectiveNet(ScoredRejector):
         train, held = split_rows(len(labels), share, rng)
         if len(self.classes_) < 2 or len(train) < 2:
             raise ValueError("Training needs two classes and two rows; got one class or one row.")
-        if len(held) < (needed := samples_needed(delta)):
-            raise TooFewError(
-                f"accept_rate={self.accept_rate:g} needs at least {needed:,} calibration rows; got "
-                f"{len(held):,}. Collect more, raise calibration_size or lower accept_rate.",
-                needed,
-            )
+        fix = "Collect more, raise calibration_size or lower accept_rate."
+        require_rows(
+            len(held), float(delta), samples_needed, lambda d: f"accept_rate={1 - d:g}", fix
+        )
         self.preprocessor_ = self._new_preprocessor(rng)
         if self.preprocessor_ is not None:
             self.preprocessor_.fit(take(X, train), labels[train])

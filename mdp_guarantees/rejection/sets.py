@@ -6,9 +6,9 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array
 
-from mdp_guarantees.errors import TooFewError, check_choice, warn
+from mdp_guarantees.errors import check_choice, warn
 from mdp_guarantees.rejection.base import Rejector, require_method
-from mdp_guarantees.rejection.checks import warn_of_unseen_labels
+from mdp_guarantees.rejection.checks import require_rows, warn_of_unseen_labels
 from mdp_guarantees.rejection.class_scores import PROBABILITY_FIX
 from mdp_guarantees.rejection.rows import Rows, dense, row_uniforms
 from mdp_guarantees.stats.levels import check_probability
@@ -77,29 +77,21 @@ class SetClassifier(Rejector):
 
     def _start_fit(self, X: Rows, y: ArrayLike) -> tuple[Rows, np.ndarray]:
         X, labels = super()._start_fit(X, y)
-        known = (
-            getattr(self.estimator, "classes_", ())
-            if isinstance(self.estimator, FrozenEstimator)
-            else ()
-        )
+        known = getattr(self.estimator, "classes_", ())
+        known = known if isinstance(self.estimator, FrozenEstimator) else ()
         warn_of_unseen_labels(labels, np.asarray(known), self.delta)
         return X, labels
 
     def _record_calibration(self, codes: np.ndarray, rng: np.random.Generator, fix: str) -> None:
         """Note how many rows of each class calibrate, and say so if they are too few."""
-        needed = samples_needed(self.delta)
-        if len(codes) < needed:
-            raise TooFewError(
-                f"delta={self.delta:g} needs at least {needed:,} calibration rows; got "
-                f"{len(codes):,} sample(s). {fix}",
-                needed,
-            )
+        require_rows(len(codes), self.delta, samples_needed, "delta={:g}".format, fix)
         self._key = rng.bytes(16)
         self._class_counts = np.bincount(codes, minlength=len(self.classes_))
         if (scarce := self._scarce()).any():
             warn(
-                f"delta={self.delta:g} needs {needed:,} calibration rows of each class. These have "
-                f"fewer, so every set holds them: {self.classes_[scarce].tolist()}. {fix}"
+                f"delta={self.delta:g} needs {samples_needed(self.delta):,} calibration rows of "
+                "each class. These have fewer, so every set holds them: "
+                f"{self.classes_[scarce].tolist()}. {fix}"
             )
 
 

@@ -20,8 +20,7 @@ import math
 import numpy as np
 
 from mdp_guarantees.rejection.outcomes import Outcomes
-from mdp_guarantees.rejection.searches import Tried, rank_grid
-from mdp_guarantees.stats.binomial import upper_bound
+from mdp_guarantees.rejection.searches import Tried, bounds_at, rank_grid
 
 #: The most errors, risk * n, for which the level is worked out. Past it, ranks are tested.
 MAX_ERRORS = 500
@@ -33,8 +32,7 @@ def search(outcomes: Outcomes, risk: float, alpha: float) -> Tried:
     if risk * outcomes.n > MAX_ERRORS:
         return rank_grid(outcomes, risk, alpha)
     thresholds = np.append(outcomes.scores[0], outcomes.next_above(np.unique(outcomes.wrong)))
-    accepted, errors = outcomes.count(thresholds)
-    return thresholds, upper_bound(errors, accepted, 1 - level(outcomes.n, risk, alpha))
+    return thresholds, bounds_at(outcomes, thresholds, level(outcomes.n, risk, alpha))
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.kernel_approximation import Nystroem
-from sklearn.utils import Tags, check_array
+from sklearn.utils import check_array
 
 from mdp_guarantees.errors import check_choice, check_count, import_extra
 from mdp_guarantees.rejection.base import ScoredRejector, check_cost, seeded
@@ -25,8 +25,15 @@ MAX_ENTRIES = 2_000_000
 class _RejectingSVM(ScoredRejector):
     """The features, limits and solver that both machines use."""
 
+    _two_classes = True
+    _f: "_Function"
     preprocessor: BaseEstimator | None
     n_components: int
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Return f, shape (n,): positive for the second of `classes_`."""
+        X = self._start_predict(X)
+        return self._f(self._inputs(X))
 
     def _prepare(
         self, X: Rows, y: ArrayLike, kernels: list[str], rng: np.random.Generator
@@ -34,7 +41,6 @@ class _RejectingSVM(ScoredRejector):
         """Return the preprocessed rows and labels of -1 and +1, if the programme is in bounds."""
         components = check_count("n_components", self.n_components)
         X, labels = self._start_fit(X, y)
-        self._require_two_classes()
         n = len(labels)
         _check_size(n, 0)
         self.preprocessor_ = None
@@ -61,11 +67,6 @@ class _RejectingSVM(ScoredRejector):
             random_state=draw_seed(rng),
         )
         return _Function(features.fit(X))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
 
 class _Function:
@@ -141,11 +142,6 @@ class DoubleHingeSVM(_RejectingSVM):
         self._fitted = True
         return self
 
-    def decision_function(self, X: Rows) -> np.ndarray:
-        """Return f, shape (n,): positive for the second of `classes_`."""
-        X = self._start_predict(X)
-        return self._f(self._inputs(X))
-
     def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         values = self._f(self._inputs(X))
         return self.classes_[(values > 0).astype(int)], np.abs(values)
@@ -210,11 +206,6 @@ class CHRSVM(_RejectingSVM):
         self.threshold_ = math.nextafter(0, 1)
         self._fitted = True
         return self
-
-    def decision_function(self, X: Rows) -> np.ndarray:
-        """Return f, shape (n,): positive for the second of `classes_`."""
-        X = self._start_predict(X)
-        return self._f(self._inputs(X))
 
     def _rate(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
         X = self._inputs(X)

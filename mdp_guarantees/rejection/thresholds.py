@@ -10,10 +10,20 @@ from numpy.typing import ArrayLike
 from mdp_guarantees.errors import check_choice, warn
 from mdp_guarantees.rejection import searches, small_sample
 from mdp_guarantees.rejection.outcomes import Outcomes, check_scores
+from mdp_guarantees.rejection.searches import Search, Tried
 from mdp_guarantees.stats.copies import warn_of_multiples
 from mdp_guarantees.stats.levels import check_probability, exact, percent
+from mdp_guarantees.stats.ranks import least_delta
 
-METHODS = ("binomial", "massart", "bisection", "fixed-sequence", "small-sample")
+_WITHOUT_GRID = {
+    "binomial": Search(searches.rank_grid, searches.rank_rows_needed),
+    "small-sample": Search(small_sample.search, searches.rows_needed),
+    "massart": Search(searches.massart, searches.massart_rows_needed),
+    "bisection": Search(searches.bisection, searches.bisection_rows_needed),
+}
+_ON_GRID = {"binomial": searches.given_grid, "fixed-sequence": searches.fixed_sequence}
+_CAVEATS = {"bisection": " Bisection's confidence is approximate."}
+METHODS = tuple(_WITHOUT_GRID | _ON_GRID)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +66,7 @@ class RiskThreshold(float):
         """The guarantee in plain words, or why there is none."""
         if self.reason is not None:
             return f"Reject everything. {self.reason}"
-        caveat = " Bisection's confidence is approximate." if self.method == "bisection" else ""
+        caveat = _CAVEATS.get(self.method, "")
         return (
             f"Accept scores of at least {self.value!r}. With {percent(self.confidence)} "
             f"confidence over the draw of the {self.n:,} calibration rows, at most "
@@ -129,32 +139,21 @@ def find_threshold(
 ) -> RiskThreshold:
     """`risk_threshold` for callers that word a failure themselves. `copies` looks for those."""
     risk, confidence = check_probability("risk", risk), check_probability("confidence", confidence)
-    given = check_search(method, grid)
-    outcomes = Outcomes(scores, correct)
+    search, outcomes = check_search(method, grid), Outcomes(scores, correct)
     if copies:
         warn_of_multiples("scores", outcomes.scores)
     alpha = float(1 - exact(confidence))
-    if method == "massart":
-        thresholds, bounds = searches.massart(outcomes, alpha)
-    elif method == "bisection":
-        thresholds, bounds = searches.bisection(outcomes, risk, alpha)
-    elif method == "small-sample":
-        thresholds, bounds = small_sample.search(outcomes, risk, alpha)
-    elif given is None:
-        thresholds, bounds = searches.rank_grid(outcomes, risk, alpha)
-    elif method == "binomial":
-        thresholds, bounds = searches.given_grid(outcomes, given, alpha)
-    else:
-        thresholds, bounds = searches.fixed_sequence(outcomes, given, risk, alpha)
+    thresholds, bounds = search.run(outcomes, risk, alpha)
 
     asked = (risk, confidence, method, outcomes.n)
     passed = np.flatnonzero(bounds <= risk)
     if not len(passed):
-        needed = _rows_needed(risk, confidence, method, given)
-        cause = _cause(outcomes, (thresholds, bounds), method, needed)
+        too_few = _too_few(outcomes.n, search, risk, alpha)
+        cause = too_few or _too_many_errors(outcomes, (thresholds, bounds))
         reason = f"A risk of {percent(risk)} at {percent(confidence)} confidence {cause}"
-        enough = searches.rows_needed(risk, alpha) <= outcomes.n <= small_sample.MAX_ERRORS / risk
-        if enough and given is None and method != "small-sample":
+        sparing, few = _WITHOUT_GRID["small-sample"], risk * outcomes.n <= small_sample.MAX_ERRORS
+        enough = outcomes.n >= sparing.rows_needed(risk, alpha)
+        if search is not sparing and grid is None and enough and (too_few or few):
             reason += " On so few rows, method='small-sample' is more likely to find a threshold."
         return RiskThreshold(math.inf, *asked, 0, 0, None, reason)
     best = passed[thresholds[passed].argmin()]
@@ -164,54 +163,36 @@ def find_threshold(
     )
 
 
-def check_search(method: str, grid: ArrayLike | None) -> np.ndarray | None:
-    """Return the grid as an array, once it is known to suit the method."""
+def check_search(method: str, grid: ArrayLike | None) -> Search:
+    """Return the method's search, once the grid is known to suit it."""
     check_choice("method", method, METHODS)
-    if grid is None:
-        if method == "fixed-sequence":
-            raise ValueError(
-                "method='fixed-sequence' needs a grid: the thresholds to test, highest first, "
-                "chosen without looking at the calibration rows. method='small-sample' needs none."
-            )
-        return None
-    if method not in ("binomial", "fixed-sequence"):
-        raise ValueError(f"method={method!r} takes no grid. Leave it out, or use 'binomial'.")
-    grid = check_scores("grid", grid)
-    if method == "fixed-sequence" and (grid[1:] > grid[:-1]).any():
-        raise ValueError("grid must go from the strictest threshold down. Sort it, highest first.")
-    return grid
-
-
-def _rows_needed(risk: float, confidence: float, method: str, grid: np.ndarray | None) -> int:
-    """Return the fewest calibration rows with which the method can meet the target."""
-    alpha = float(1 - exact(confidence))
-    if method == "massart":
-        return math.ceil(math.log(2 / alpha) / 2 * ((1 + risk) / risk) ** 2)
-    if method == "bisection":
-        # The first step accepts only half of the rows, and the search never recovers from it.
-        steps = 1
-        while (rows := 2 * searches.rows_needed(risk, alpha / steps) - 3) > 2**steps:
-            steps += 1
-        return max(rows, 1)
-    if method == "small-sample":
-        return searches.rows_needed(risk, alpha)
-    if grid is None:
-        return searches.rank_rows_needed(risk, alpha)
-    return searches.rows_needed(risk, alpha / (len(np.unique(grid)) if method == "binomial" else 1))
-
-
-def _cause(outcomes: Outcomes, tried: searches.Tried, method: str, needed: int) -> str:
-    """Finish the sentence that says why no threshold passed."""
-    thresholds, bounds = tried
-    if outcomes.n < needed:
-        other = " or use the 'binomial' method" if method in ("massart", "bisection") else ""
-        return (
-            f"needs at least {needed:,} calibration rows, even if none is wrong; got "
-            f"{outcomes.n:,}. Raise the risk or collect more rows{other}."
+    if grid is None and method not in _WITHOUT_GRID:
+        raise ValueError(
+            f"method={method!r} needs a grid: the thresholds to test, highest first, chosen "
+            "without looking at the calibration rows. method='small-sample' needs none."
         )
+    if grid is not None and method not in _ON_GRID:
+        raise ValueError(f"method={method!r} takes no grid. Leave it out, or use 'binomial'.")
+    return _WITHOUT_GRID[method] if grid is None else _ON_GRID[method](check_scores("grid", grid))
+
+
+def _too_few(n: int, search: Search, risk: float, alpha: float) -> str | None:
+    """The offer rests on n alone: a risk chosen to suit the errors seen would not hold."""
+    if n >= (needed := search.rows_needed(risk, alpha)):
+        return None
+    least = least_delta(n, None, lambda other, _: search.rows_needed(other, alpha))
+    offer = f" With none wrong, these {n:,} support risk={least:g}." if least else ""
+    return (
+        f"needs at least {needed:,} calibration rows, even if none is wrong; got {n:,}. Raise the "
+        f"risk or collect more rows.{offer}"
+    )
+
+
+def _too_many_errors(outcomes: Outcomes, tried: Tried) -> str:
+    thresholds, bounds = tried
     best = bounds.argmin()
     accepted, errors = outcomes.count(thresholds[best])
-    which = "first" if method == "fixed-sequence" else "best"
+    which = "first" if len(bounds) == 1 else "best"
     fix = "Raise the risk, collect more rows or improve the score"
     if not errors:
         fix = "Those are too few: collect more rows, raise the risk or test lower thresholds"

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mdp_guarantees.cli.novelty_columns import choose_features, label_column
+from mdp_guarantees.files.tables import read_table
 from mdp_guarantees.novelty import OpenCategoryDetector
 
 FEATURES = ["speed", "load", "height"]
@@ -49,7 +51,12 @@ def test_an_estimate_is_not_certified_and_an_overestimate_warns(cli, tables):
 
 
 def test_bounds_false_alarms_instead(cli, tables):
-    found = result(cli, "--false-alarm-rate", 0.02)
+    found = result(cli, "--false-alarm-rate", 0.02, "--confidence", 0.9)
+    detector = OpenCategoryDetector(false_alarm_rate=0.02, confidence=0.9, random_state=0)
+    assert (found["threshold"], found["confidence"]) == (
+        detector.fit(tables[0]).result_.threshold,
+        0.9,
+    )
     assert (found["certified_false_alarm_rate"], found["certified_recall"]) == (0.02, 0)
     assert 195 <= found["n_flagged"] <= 210
 
@@ -84,6 +91,7 @@ def test_chooses_columns_and_fits_a_forest_for_each_class(cli, tables):
     assert result(cli, "--alien-fraction", 0.4, "--columns", *kept)["features"] == kept
 
 
+@pytest.mark.slow
 def test_nothing_flagged_still_writes_a_header(cli, tables):
     pd.DataFrame(np.zeros((3, 3)), columns=FEATURES).assign(note="a").to_csv("mixture.csv")
     found = result(cli, "--false-alarm-rate", 0.05)
@@ -119,6 +127,11 @@ def test_bad_tables_are_named(cli, tables):
     assert "line 501 is a row of totals" in cli(*COMMAND).err
 
 
+def features():
+    known, mixed = map(read_table, COMMAND[1:])
+    return choose_features(known, mixed, label_column(known), None, [])[0]
+
+
 def with_column(name, spell, *, sort=False):
     """Write tables that differ only in one column, which is far higher in 100 new rows."""
     rng = np.random.default_rng(1)
@@ -133,6 +146,7 @@ def with_column(name, spell, *, sort=False):
     [
         "{:,.1f}".format,
         "${:,}".format,
+        "R$ {}".format,
         "{} kg".format,
         "{}%".format,
         "EUR {:_}".format,
@@ -159,9 +173,10 @@ def test_numbers_with_marks_are_never_dropped_as_text(cli, spell):
 )
 def test_names_and_dates_are_left_out(cli, spell):
     with_column("tag", spell)
-    assert result(cli, "--false-alarm-rate", 0.05)["features"] == ["a"]
+    assert features() == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sort"), [("bytes", True), ("price index", False)])
 def test_a_measurement_that_could_be_an_id_is_asked_about(cli, name, sort):
     with_column(name, int, sort=sort)
@@ -170,12 +185,29 @@ def test_a_measurement_that_could_be_an_id_is_asked_about(cli, name, sort):
     assert 100 <= result(cli, "--false-alarm-rate", 0.05, "--columns", "a", name)["n_flagged"] < 130
 
 
+def test_a_target_with_too_many_values_to_be_classes_is_a_measurement(cli):
+    with_column("target", int)
+    assert features() == ["a", "target"]
+    with_column("target", "{:,}".format)
+    assert "clean.csv, line 2: target is" in cli(*COMMAND).err
+    with_column("target", lambda value: value % 7)
+    assert features() == ["a"]
+
+
+@pytest.mark.slow
+def test_too_few_rows_offer_a_rate_that_the_command_takes(cli, tables):
+    tables[0][:50].to_csv("clean.csv", index=False)
+    refusal = " ".join(cli(*COMMAND, "--false-alarm-rate", 0.01).err.split())
+    assert "false_alarm_rate=0.14 at confidence=0.95, or false_alarm_rate=0.048" in refusal
+    assert result(cli, "--false-alarm-rate", 0.048, "--confidence", "none")["confidence"] is None
+
+
 def test_counters_and_clocks_are_left_out(cli, tables):
     for name, table, first in zip(("clean", "mixture"), tables, (1, 501), strict=True):
         count = first + np.arange(500)
         extra = {"n": count, "left": -count, "user_id": count**2, "timestamp": 1.7e9 + count / 3}
         table.assign(**extra).to_csv(f"{name}.csv", index=False)
-    assert result(cli, "--false-alarm-rate", 0.05)["features"] == FEATURES
+    assert features() == FEATURES
 
 
 @pytest.mark.slow

@@ -45,6 +45,12 @@ def test_json_from_other_spellings(cli, table, header, row, flags):
     assert (found["threshold"], found["accept_rate"]) == (EXPECTED, EXPECTED.accept_rate)
 
 
+def test_the_confidence_and_the_method_reach_the_search(cli, table):
+    flags = ["--risk", 0.15, "--confidence", 0.999, "--method", "small-sample", "--json"]
+    expected = risk_threshold(SCORES, CORRECT, risk=0.15, confidence=0.999, method="small-sample")
+    assert json.loads(cli("reject", table(), *flags).out)["bound"] == expected.bound
+
+
 def test_a_grid_in_order(cli, table):
     flags = ["--method", "fixed-sequence", "--grid", 0.8, 0.5, -1]
     assert cli("reject", table(), "--risk", 0.15, *flags).out.startswith("Threshold: 0.5\n")

@@ -16,6 +16,7 @@ def game(tmp_path_factory, monkeypatch):
     assert installed.leftovers() == []
 
 
+@pytest.mark.slow
 def test_outcomes_stand_beside_the_simulators(cli, game, tmp_path):
     game.map_file.rename(tmp_path / "my map.SC2Map")
     outcome = cli("starcraft-check", "--battles", 2, "--map-file", "my map.SC2Map", "--json")
@@ -27,6 +28,7 @@ def test_outcomes_stand_beside_the_simulators(cli, game, tmp_path):
     assert len(game.seeds) == 8
 
 
+@pytest.mark.slow
 def test_a_game_that_fights_otherwise_is_flagged(cli, game, monkeypatch):
     monkeypatch.setattr(starcraft_check, "MATCHES", [(12, 8, 0)])
     game.plan("refuse")  # Blue then never leaves its start, so the battle lasts longer.

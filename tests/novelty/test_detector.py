@@ -12,7 +12,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mdp_guarantees.errors import GuaranteeWarning, TooFewError
-from mdp_guarantees.novelty import FractionEstimate, OpenCategoryDetector, certified_recall
+from mdp_guarantees.novelty import (
+    FractionEstimate,
+    OpenCategoryDetector,
+    certified_recall,
+    missed_alarm_threshold,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:The threshold raises false alarms")
 
@@ -79,6 +84,19 @@ def test_the_scorer_is_a_copy_that_never_sees_the_rows_that_set_the_threshold():
     assert (len(seen), len(unseen), hasattr(scorer, "seen")) == (300, 200, False)
     assert sorted(fitted.clean_scores_) == pytest.approx(sorted(fitted.anomaly_score(unseen)))
     assert fitted.mixture_scores_ == pytest.approx(fitted.anomaly_score(mixture))
+
+
+@pytest.mark.parametrize(("confidence", "rank"), [(None, 181), (0.8, 185), (0.99, 190)])
+def test_the_false_alarm_rank_by_hand(confidence, rank):
+    model = OpenCategoryDetector(false_alarm_rate=0.1, confidence=confidence, random_state=0)
+    assert model.fit(draw()[0]).result_.threshold == np.sort(model.clean_scores_)[rank - 1]
+
+
+def test_every_setting_reaches_the_threshold_on_misses():
+    asked = {"alien_fraction": 0.4, "miss_rate": 0.2, "confidence": 0.99, "isotonic": True}
+    fitted = detector(**asked).fit(*draw(shift=1.5))
+    scores = fitted.clean_scores_, fitted.mixture_scores_
+    assert fitted.result_ == missed_alarm_threshold(*scores, **asked)
 
 
 @pytest.mark.slow
@@ -174,6 +192,17 @@ def test_the_number_of_rows_that_an_error_asks_for_is_the_least_that_works(share
     assert model.fit(clean[: caught.value.needed]).result_.n_clean >= 59
     with pytest.raises(TooFewError):
         model.fit(clean[: caught.value.needed - 1])
+
+
+def test_too_few_rows_offer_the_least_rates_that_work():
+    clean = draw(100)[0]
+    with pytest.raises(TooFewError, match=r"100 support .*=0\.073 at .*=0\.025 with confidence=N"):
+        OpenCategoryDetector(false_alarm_rate=0.01).fit(clean)
+    for rate, confidence in ((0.073, 0.95), (0.025, None)):
+        model = OpenCategoryDetector(false_alarm_rate=rate, confidence=confidence)
+        assert model.fit(clean).result_.certified_false_alarm_rate == rate
+        with pytest.raises(TooFewError):
+            model.set_params(false_alarm_rate=rate - 0.001).fit(clean)
 
 
 def test_bad_input():

@@ -82,6 +82,15 @@ def test_unequal_sizes_by_hand():
     assert recall == pytest.approx(0.95 - (0.0147805 + 0.8 * 0.0295611) / 0.2, abs=1e-5)
 
 
+def test_the_confidence_sets_the_slack():
+    # L / 2 = 2.99448 at 99%, and the slack is (1 + 0.6) sqrt(L / 2 / 10000) / 0.4.
+    asked, n = {"alien_fraction": 0.4, "confidence": 0.99}, 10_000
+    result = missed_alarm_threshold(*draw(np.random.default_rng(0), n, 0.4), **asked)
+    assert result.certified_recall == pytest.approx(0.95 - 4 * 0.0173046, abs=1e-5)
+    assert result.certified_recall == certified_recall(n_clean=n, n_mixture=n, **asked)
+    assert sample_size(slack=0.069219, **asked) == n
+
+
 @quiet
 @pytest.mark.parametrize("isotonic", [False, True])
 @pytest.mark.parametrize(("assumed", "step"), [(0.4, None), (0.45, None), (0.4, 1.0)])
@@ -136,7 +145,7 @@ def test_false_alarm_ranks_by_hand():
     assert (strict.threshold, strict.false_alarm_rate) == (18, 1 / 19)
     assert "on average" in str(strict) and "Recall is not certified" in str(strict)
     assert false_alarm_threshold(np.arange(1, 301), false_alarm_rate=0.1).threshold == 279
-    with pytest.raises(TooFewError, match="at least 29 clean scores; got 28"):
+    with pytest.raises(TooFewError, match=r"at least 29 clean scores; got 28.*rate=0.11 at"):
         false_alarm_threshold(np.arange(28), false_alarm_rate=0.1)
 
 
@@ -168,6 +177,7 @@ def test_bad_input(change, message):
         missed_alarm_threshold(**good | change)
 
 
+@pytest.mark.slow
 def test_thresholds_and_neighbours_import_no_scikit_learn():
     code = "import sys, mdp_guarantees.novelty; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

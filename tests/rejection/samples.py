@@ -1,7 +1,7 @@
 """Data with known class probabilities, and a classifier that reads them off."""
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.frozen import FrozenEstimator
 
 
@@ -23,6 +23,18 @@ class Echo(ClassifierMixin, BaseEstimator):
 
     def predict(self, X):
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
+class Spy(TransformerMixin, BaseEstimator):
+    """Notes the first column of the rows that it trained on, and of those that it saw last."""
+
+    def fit(self, X, y=None):
+        self.trained_ = set(X[:, 0])
+        return self
+
+    def transform(self, X):
+        self.last_ = set(X[:, 0])
+        return X
 
 
 def echo(classes):

@@ -53,7 +53,7 @@ def test_a_label_that_a_frozen_estimator_knows_is_not_unseen():
 
 def as_counts(X):
     """Sparse rows, as of words: where the entries lie tells the rows apart."""
-    return sparse.csr_matrix(np.sin(1e3 * X @ np.arange(200).reshape(2, -1)) > 0.8, dtype=float)
+    return sparse.csr_matrix(np.sin(1e3 * X @ np.arange(300).reshape(3, -1)) > 0.8, dtype=float)
 
 
 @pytest.mark.parametrize(

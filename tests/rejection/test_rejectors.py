@@ -57,12 +57,15 @@ def test_risk_rejector_does_not_calibrate_on_training_rows():
     assert not model.accepts(X).any()
 
 
-def test_risk_rejector_bounds_another_rejector():
+@pytest.mark.parametrize("search", [{}, {"method": "small-sample"}, {"grid": [0.9, 0.8, 0.7]}])
+def test_risk_rejector_bounds_another_rejector(search):
+    asked = {"risk": 0.1, "confidence": 0.99, **search}
     X, y = blobs(2000)
     inner = r.ChowRejector(LogisticRegression()).fit(*blobs(300, seed=1))
-    model = r.RiskRejector(FrozenEstimator(inner), risk=0.1).fit(X, y)
-    expected = r.risk_threshold(inner.accept_scores(X), inner.predict(X) == y, risk=0.1)
-    assert model.threshold_ == expected < 1
+    model = r.RiskRejector(FrozenEstimator(inner), **asked).fit(X, y)
+    expected = r.risk_threshold(inner.accept_scores(X), inner.predict(X) == y, **asked)
+    assert (model.threshold_, model.threshold_.bound) == (expected, expected.bound)
+    assert expected < 1
 
 
 def mean_cost(scores, positive, costs, lower, upper):

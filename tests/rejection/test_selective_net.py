@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mdp_guarantees.rejection import SelectiveNet
-from tests.rejection.samples import blobs
+from tests.rejection.samples import Spy, blobs
 
 torch = pytest.importorskip("torch")
 
@@ -36,6 +36,26 @@ def test_it_accepts_its_share_and_prefers_easy_rows(method):
     assert torch.equal(state, torch.get_rng_state())
 
 
+class Remembers(torch.nn.Linear):
+    def forward(self, rows):
+        if self.training:
+            self.trained = {*getattr(self, "trained", ()), *rows[:, 0].tolist()}
+        return super().forward(rows)
+
+
+@pytest.mark.slow
+def test_the_threshold_is_the_conformal_rank_among_rows_that_trained_nothing():
+    X, y = blobs(76)
+    X = X.astype(np.float32)
+    model = SelectiveNet(Remembers(3, 8), preprocessor=Spy(), epochs=1, random_state=0).fit(X, y)
+    trained = model.preprocessor_.trained_
+    assert model.network_.backbone[0].trained == trained
+    held = X[~np.isin(X[:, 0], list(trained))]
+    assert len(held) == 19
+    assert model.threshold_ == pytest.approx(np.sort(model.accept_scores(held))[-16])  # 0.8 of 20
+
+
+@pytest.mark.slow
 def test_a_convolutional_backbone_is_copied_and_trained():
     y = np.arange(200) % 2
     images = np.random.default_rng(0).normal(size=(200, 1, 6, 6)) + y[:, None, None, None]
@@ -51,6 +71,7 @@ def test_a_convolutional_backbone_is_copied_and_trained():
     assert not torch.equal(before, model.network_.backbone[0][0].weight)
 
 
+@pytest.mark.slow
 def test_a_run_repeats_on_the_best_device_at_hand():
     X, y = blobs(400)
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -65,7 +86,7 @@ def test_a_run_repeats_on_the_best_device_at_hand():
     ("options", "message"),
     [
         ({"device": "gpu"}, "device='gpu' cannot be used"),
-        ({"accept_rate": 0.99}, "at least 99 calibration rows; got 25"),
+        ({"accept_rate": 0.99}, "at least 99 calibration rows; got 25.*accept_rate=0.961"),
         ({"backbone": torch.nn.Linear(5, 4)}, r"rows of shape \(3,\)"),
         ({"backbone": "resnet"}, "torch.nn.Module"),
         ({"backbone": torch.nn.Linear(3, 4), "method": "mc-dropout"}, "Dropout layer"),

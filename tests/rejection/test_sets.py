@@ -12,9 +12,14 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from mdp_guarantees.errors import GuaranteeWarning, TooFewError
-from mdp_guarantees.rejection import ConformalCascade, ConformalClassifier, FullConformalClassifier
+from mdp_guarantees.rejection import (
+    ConformalCascade,
+    ConformalClassifier,
+    FullConformalClassifier,
+    RiskRejector,
+)
 from mdp_guarantees.rejection.neighbors import ClassNeighbors
-from tests.rejection.samples import Echo, blobs, echo
+from tests.rejection.samples import Echo, Spy, blobs, echo
 
 NEAR = {"nonconformity": "nearest-neighbor"}
 
@@ -34,8 +39,17 @@ def test_inductive_by_hand():
     assert model.accepts(new).tolist() == [True, False, False]
     assert model.credibility(new).tolist() == [0.9, 0.9, 0.1]
     assert model.confidence(new) == pytest.approx([0.8, 0.7, 0.9])
-    with pytest.raises(TooFewError, match="at least 9 calibration rows; got 8"):
+    with pytest.raises(
+        TooFewError, match=r"at least 9 calibration rows; got 8.*support delta=0\.12"
+    ):
         model.set_params(delta=0.1).fit(X[:8], ["a"] * 8)
+
+
+def test_class_conditional_by_hand():
+    chance = np.arange(1, 10) / 10
+    model = ConformalClassifier(echo("ab"), delta=0.2, class_conditional=True)
+    model.fit(np.column_stack([chance, 1 - chance]), list("bbbbbaaaa"))
+    assert model.p_values([[0.75, 0.25], [0.35, 0.65]]).tolist() == [[3 / 5, 1 / 6], [1 / 5, 3 / 6]]
 
 
 @pytest.mark.parametrize(("n", "delta"), [(199, 0.1), (499, 0.05), (999, 0.01)])
@@ -83,6 +97,24 @@ def test_a_selector_inside_the_pipeline_never_sees_calibration_rows():
         model = ConformalClassifier(inner, delta=0.1, random_state=seed).fit(X[:116], y[:116])
         rates.append(covered(model, X[116:], y[116:]).mean())
     assert np.mean(rates) > 0.9 - 3.5 * np.std(rates) / np.sqrt(30)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda spy: ConformalClassifier(make_pipeline(spy, GaussianNB())),
+        lambda spy: ConformalClassifier(spy, **NEAR),
+        lambda spy: ConformalCascade(make_pipeline(spy, GaussianNB()), GaussianNB()),
+        lambda spy: RiskRejector(make_pipeline(spy, GaussianNB()), risk=0.2),
+    ],
+)
+def test_the_rows_that_calibrate_are_those_that_did_not_train(make):
+    X, y = blobs(400, gap=4)
+    model = make(Spy()).set_params(random_state=0).fit(X, y)
+    fitted = model.fast_ if isinstance(model, ConformalCascade) else model.estimator_
+    spy = fitted if isinstance(fitted, Spy) else fitted[0]
+    assert len(spy.trained_) == 300
+    assert spy.last_ == set(X[:, 0]) - spy.trained_
 
 
 def test_class_conditional_covers_a_rare_class():
@@ -164,7 +196,7 @@ def test_neighbor_updates_equal_recomputing_everything(rows):
         (ConformalClassifier(), 100, 1, "Pass a classifier"),
         (ConformalClassifier(GaussianNB(), **NEAR), 100, 1, "needs no classifier"),
         (ConformalClassifier(GaussianNB(), delta=5), 100, 1, "write 0.05"),
-        (ConformalCascade(GaussianNB(), GaussianNB(), budget=0.01), 100, 1, "598 held-out rows"),
+        (ConformalCascade(GaussianNB(), GaussianNB(), budget=0.01), 100, 1, "598.*got 25.*=0.23"),
     ],
 )
 def test_limits_and_bad_input(model, rows, queries, message):
@@ -189,6 +221,28 @@ def test_cascade_by_hand():
     assert model.slow_.asked == 2
     with pytest.raises(ValueError, match="cannot be met"):
         model.fit(np.tile(pair, (40, 1)), list("abcc") * 10)
+
+
+@pytest.mark.parametrize("confidence", [0.8, 0.99])
+def test_cascade_bounds_by_hand(confidence):
+    """None of the 200 rows that check the sets is missed."""
+    X = [0.9, 0.1] + np.arange(400)[:, None] * [1e-9, 0]
+    model = ConformalCascade(echo("ab"), echo("ab"), confidence=confidence, random_state=0)
+    assert model.fit(X, ["a"] * 400).delta_ == pytest.approx(1 - (1 - confidence) ** (1 / 200))
+
+
+def test_cascade_sizes_its_sets_on_only_half_of_the_rows():
+    """A threshold that saw every row would not depend on how they are split."""
+    second = np.linspace(0.1, 0.2, 40)
+    X, model = np.column_stack([1 - second, second]), ConformalCascade(echo("ab"), echo("ab"))
+    found = {model.set_params(random_state=s).fit(X, ["a"] * 40).threshold_ for s in range(10)}
+    assert len(found) > 1
+
+
+def test_cascade_keeps_a_wider_margin_on_its_budget_at_a_higher_confidence():
+    model, rows = ConformalCascade(GaussianNB(), GaussianNB(), random_state=0), blobs(2000)
+    low, high = (model.set_params(confidence=c).fit(*rows).threshold_ for c in (0.6, 0.999))
+    assert low < high
 
 
 @pytest.mark.slow

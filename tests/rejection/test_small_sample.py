@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from mdp_guarantees.errors import GuaranteeWarning
 from mdp_guarantees.rejection import risk_threshold
-from mdp_guarantees.rejection.small_sample import chance_to_pass
+from mdp_guarantees.rejection.small_sample import chance_to_pass, level
 from mdp_guarantees.rejection.thresholds import find_threshold
 
 
@@ -27,6 +27,12 @@ def test_chance_to_pass_by_hand():
     one_early_error = 59 * 0.05 * 0.95**92
     assert chance_to_pass(100, 0.05, 0.05) == pytest.approx(0.95**59 + one_early_error)
     assert chance_to_pass(58, 0.05, 0.05) == 0
+
+
+def test_the_level_is_the_highest_that_keeps_the_confidence():
+    spent = level(1000, 0.05, 0.05)
+    assert chance_to_pass(1000, 0.05, spent) <= 0.05 < chance_to_pass(1000, 0.05, 1.01 * spent)
+    assert find(np.arange(1000), np.ones(1000)).bound == pytest.approx(1 - spent**0.001)
 
 
 @pytest.mark.slow

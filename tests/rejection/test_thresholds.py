@@ -43,11 +43,19 @@ def test_given_grid_by_hand():
     assert binom.cdf(2, 100, threshold.bound) == pytest.approx(0.05 / 2)
 
 
-def test_default_bound_by_hand():
-    threshold = find(np.arange(100.0), np.ones(100, bool))
-    each = 0.05 / len(fixed_ranks(100, 0.1, 0.05))
+@pytest.mark.parametrize("alpha", [0.05, 0.2])
+def test_default_bound_by_hand(alpha):
+    threshold = risk_threshold(np.arange(100.0), np.ones(100), risk=0.1, confidence=1 - alpha)
+    each = alpha / len(fixed_ranks(100, 0.1, alpha))
     assert (threshold, threshold.accept_rate) == (0, 1)
     assert threshold.bound == pytest.approx((1 - (0.9 * each) ** 0.01) / (0.1 * each) ** 0.01)
+
+
+def test_default_bound_counts_every_error():
+    threshold = find(np.arange(200.0), np.arange(200) < 197)
+    each = 0.05 / len(fixed_ranks(200, 0.1, 0.05))
+    assert (threshold, threshold.n_errors) == (0, 3)
+    assert binom.cdf(3, 200, threshold.bound * (0.1 * each) ** 0.005) == pytest.approx(0.9 * each)
 
 
 def test_fixed_sequence_uses_full_confidence_and_stops_at_the_first_failure():
@@ -62,6 +70,7 @@ def test_fixed_sequence_uses_full_confidence_and_stops_at_the_first_failure():
     assert "accepts 28 of 1,033 rows, 0 of them wrong" in too_strict.reason
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.integers(1, 400), st.sampled_from([1, 2, 8]))
 def test_massart_equals_a_scan_of_every_score(seed, n, digits):
     scores, correct = sample(n, seed)
@@ -135,6 +144,15 @@ def test_too_few_rows_names_the_number_that_works(method, risk):
     needed = int(re.search(r"least ([\d,]+)", str(caught[0].message))[1].replace(",", ""))
     assert find(np.arange(needed), np.ones(needed), method, risk) < math.inf
     assert find(np.arange(needed - 1), np.ones(needed - 1), method, risk) == math.inf
+
+
+@pytest.mark.parametrize("method", AUTOMATIC)
+def test_too_few_rows_offer_the_least_risk_that_works(method):
+    rows = np.arange(100), np.ones(100)
+    offer = float(
+        re.search(r"these 100 support risk=(0\.\d+)", find(*rows, method, 0.01).reason)[1]
+    )
+    assert find(*rows, method, offer) < math.inf == find(*rows, method, 0.9 * offer)
 
 
 def test_an_unmet_target_says_why():

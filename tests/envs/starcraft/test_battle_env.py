@@ -36,6 +36,7 @@ def play(start, reinforcements, **settings):
     return steps
 
 
+@pytest.mark.slow
 def test_gymnasiums_checker_has_no_complaint():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -90,6 +91,7 @@ def test_outcomes_spread_after_step_14(episodes):
     assert totals[:, -1].std() > 3 * totals[:, 13].std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", DOMAIN.policy_names)
 def test_batches_equal_stepping_the_env(policy):
     fast = mg.collect("starcraft-sim", 30, policy=policy)

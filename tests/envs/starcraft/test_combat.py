@@ -90,6 +90,7 @@ def test_shields_return_after_ten_quiet_seconds():
     assert zealot.max() == 150
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 2**32 - 1),
     sizes=st.tuples(*[st.sampled_from([1, 4, 13, 100])] * 3),
@@ -128,6 +129,7 @@ def win_rate(blue, red, policy, n, unit="marine", version=1):
     return episodes.infos["won"][:, -1].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "unit"), [(1, "marine"), (10, "marine"), (6, "zergling")])
 @pytest.mark.parametrize(("policy", "version"), [("attack-move", 0), ("nearest", 1)])
 def test_battles_are_even_when_blue_fights_as_red_does(size, unit, policy, version):
@@ -135,6 +137,7 @@ def test_battles_are_even_when_blue_fights_as_red_does(size, unit, policy, versi
     assert win_rate(size, size, policy, 2000, unit, version) == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("blue", "red", "least", "most"), [(5, 6, 0, 0.03), (27, 30, 0, 0.03), (10, 11, 0.04, 0.22)]
 )

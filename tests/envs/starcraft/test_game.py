@@ -20,6 +20,8 @@ from tests.envs.starcraft.installing import Installed, eventually, is_running
 GAME, SIMULATOR = "mdp_guarantees/StarCraft-v0", "mdp_guarantees/StarCraftSim-v1"
 SMALL = {"blue": [3, 6], "red": [1, 3], "reinforcements": [0, 3]}
 
+pytestmark = pytest.mark.slow  # Each launch takes over a second.
+
 
 @pytest.fixture
 def game(tmp_path, monkeypatch):

@@ -3,11 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import mdp_guarantees as mg
 
 NOTE = "built-in simulator, not in StarCraft II"
 
 
+@pytest.mark.slow
 def test_every_output_names_the_simulator_and_the_fan_opens_at_its_mark(cli):
     sizes = ("--n-train", 400, "--n-calibration", 300, "--n-test", 100, "--jobs", 1)
     commands = [

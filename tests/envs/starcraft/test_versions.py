@@ -56,6 +56,7 @@ def test_the_game_has_no_version():
     assert BattleDomain.from_settings(new).settings() == BattleDomain.from_settings(old).settings()
 
 
+@pytest.mark.slow
 def test_an_old_model_is_at_home_on_v0_and_says_so_on_v1(tmp_path):
     model = mg.load(OLD_MODEL)
     model.save(tmp_path / "again.npz")
@@ -70,6 +71,7 @@ def test_an_old_model_is_at_home_on_v0_and_says_so_on_v1(tmp_path):
             mg.Monitor(gym.make(V1), one)
 
 
+@pytest.mark.slow
 def test_evaluate_plays_an_old_model_on_v0(cli):
     command = ("evaluate", OLD_MODEL, "--n-test", 200, "--json")
     own, named, corrected = (
