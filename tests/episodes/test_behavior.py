@@ -1,5 +1,7 @@
 from functools import partial
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import mdp_guarantees as mg
@@ -43,3 +45,21 @@ def test_behaviors_by_hand(episodes, behavior, values):
 def test_bad_behaviors_are_explained(episodes, behavior, message):
     with pytest.raises(ValueError, match=message):
         Behavior.parse(behavior)(episodes)
+
+
+def test_an_episode_gives_each_part_of_a_dict_observation_by_its_key():
+    def split(state):
+        return {"x": state[:1].copy(), "arm": {"grid": np.full((2, 2), 10 * state[0])}}
+
+    grid = gym.spaces.Dict({"grid": gym.spaces.Box(0, np.inf, (2, 2), np.float64)})
+    space = gym.spaces.Dict({"x": gym.spaces.Box(0, np.inf, (1,), np.float64), "arm": grid})
+    wrapper = gym.wrappers.TransformObservation
+    episodes = mg.collect(lambda: wrapper(Counting(), split, space), 2, policy="random", horizon=4)
+    rows = episodes[0].observations
+    assert rows["x"].tolist() == [[0], [1], [2], [3], [3]]
+    assert rows["arm"]["grid"][2].tolist() == [[20, 20], [20, 20]]
+    assert rows.shape == (5, 5) and type(rows + 1) is np.ndarray
+    values = Behavior.parse(lambda episode: episode.observations["x"][1:, 0])(episodes)
+    assert values.tolist() == [[1, 2, 3, 3]] * 2
+    with pytest.raises(KeyError, match="not among the parts"):
+        rows["y"]
