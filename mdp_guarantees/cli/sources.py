@@ -1,8 +1,7 @@
 """The flags that say where episodes come from, shared by every command that needs some."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +11,11 @@ from mdp_guarantees.cli.console import tell
 from mdp_guarantees.cli.env_options import GROUP, EnvOptions
 
 if TYPE_CHECKING:
+    from mdp_guarantees.episodes.logs.roles import Named
     from mdp_guarantees.episodes.record import Episodes
+    from mdp_guarantees.episodes.source import Source
+
+_ALSO_FOR_LOGS = ("horizon", "features")
 
 
 @Parameter(name="*", group=GROUP)
@@ -22,41 +25,79 @@ class EpisodeOptions(EnvOptions):
 
     Args:
         data: Logged or saved episodes, in place of an env: a table with a row for each step
-            (CSV, TSV, JSON Lines, Parquet), a Minari folder, npz or HDF5.
+            (CSV, TSV, JSON Lines, Parquet), a folder with a table for each trial, a LeRobot,
+            Minari or imitation folder, npz or HDF5.
         column: ROLE=NAME for a column of --data that is not recognised, such as reward=profit
-            or obs=stock,price; may be repeated. Roles: episode, step, reward, obs, terminated,
-            truncated, done, next_obs, action.
+            or obs=stock,price; may be repeated. A model remembers those of its fit. Roles:
+            episode, step, time, reward, success, obs, terminated, truncated, done, next_obs,
+            action.
         keep: FIRST:STOP, the stretch of --data to use, as in Python: `500:` leaves out the first
             500 episodes and `:-1` the last.
+        time_step: Resample --data by its clock to a step of this many seconds. A model remembers
+            that of its fit.
     """
 
     data: Path | None = None
     column: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     keep: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    time_step: float | None = None
 
     def __post_init__(self) -> None:
-        if self.data is None and (self.column or self.keep):
-            raise ValueError("--column and --keep describe --data. Give it, or leave them out.")
+        if self.data is None and (self.column or self.keep or self.time_step is not None):
+            raise ValueError(
+                "--column and --keep describe --data, as does --time-step. Give it, or leave them "
+                "out."
+            )
 
-    def read(self, *, whole: bool = True) -> "Episodes":
+    @property
+    def columns(self) -> "Named":
+        """The names that `--column` gives for each role."""
+        from mdp_guarantees.episodes.logs.roles import merge_columns
+
+        pairs = []
+        for text in self.column:
+            role, equals, name = (part.strip() for part in text.partition("="))
+            if not (role and equals):
+                raise ValueError(f"--column {text!r} must have the form ROLE=NAME: reward=profit.")
+            pairs.append((role, name))
+        return merge_columns(pairs)
+
+    @property
+    def stretch(self) -> slice | None:
+        """The episodes that `--keep` leaves."""
+        if self.keep is None:
+            return None
+        if not (ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", self.keep.strip())):
+            raise ValueError(
+                f"--keep {self.keep!r} must have the form FIRST:STOP, such as 500: or :-1."
+            )
+        return slice(*(end and int(end) for end in ends.groups()))
+
+    def read(self, *, whole: bool = True, like: "Source | None" = None) -> "Episodes":
         """Read `--data`, and say what was understood.
 
         Args:
-            whole: Refuse episodes that were truncated before the horizon.
+            whole: Refuse episodes that were cut before the horizon.
+            like: The source of a fit, whose columns, time step and features apply unless flags
+                give others.
         """
         from mdp_guarantees.episodes.logs.reading import read_file
 
-        if self.env or self.policy or self.env_option or self.wrapper or self.stochastic:
-            raise ValueError(
-                "--data takes the place of an env and a policy. Give one or the other."
-            )
+        for field in fields(EnvOptions):
+            if field.name not in _ALSO_FOR_LOGS and getattr(self, field.name) != field.default:
+                raise ValueError(
+                    "--data takes the place of an env and a policy, so it has no use for "
+                    f"--{field.name.replace('_', '-')}. Give one or the other."
+                )
         assert self.data is not None
         reading = read_file(
             self.data,
             horizon=self.horizon,
             features=self.features,
-            columns=_columns(self.column),
-            keep=_stretch(self.keep),
+            columns=self.columns,
+            keep=self.stretch,
+            time_step=self.time_step,
+            like=like,
         )
         episodes = reading.episodes
         shortest, longest = episodes.lengths.min(), episodes.lengths.max()
@@ -70,25 +111,3 @@ class EpisodeOptions(EnvOptions):
         if whole and reading.truncation:
             raise ValueError(f"{self.data}: {reading.truncation}")
         return episodes
-
-
-def _columns(texts: Sequence[str]) -> dict[str, str]:
-    from mdp_guarantees.episodes.logs.roles import VECTORS
-
-    columns: dict[str, str] = {}
-    for text in texts:
-        role, equals, name = (part.strip() for part in text.partition("="))
-        if not (role and equals):
-            raise ValueError(f"--column {text!r} must have the form ROLE=NAME: reward=profit.")
-        if role in columns and role not in VECTORS:
-            raise ValueError(f"--column names the {role} twice. Keep one.")
-        columns[role] = f"{columns[role]},{name}" if role in columns else name
-    return columns
-
-
-def _stretch(text: str | None) -> slice | None:
-    if text is None:
-        return None
-    if not (ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", text.strip())):
-        raise ValueError(f"--keep {text!r} must have the form FIRST:STOP, such as 500: or :-1.")
-    return slice(*(end and int(end) for end in ends.groups()))

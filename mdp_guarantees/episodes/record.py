@@ -1,10 +1,11 @@
 """The Episodes record, and its file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.keyed import with_keys
@@ -96,6 +97,29 @@ class Episodes:
     def __post_init__(self) -> None:
         for array in (*self._arrays().values(), *self.infos.values()):
             array.flags.writeable = False
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Iterable[ArrayLike],
+        rewards: Iterable[ArrayLike] | None = None,
+        actions: Iterable[ArrayLike] | None = None,
+        terminated: ArrayLike | None = None,
+        success: ArrayLike | None = None,
+    ) -> "Episodes":
+        """Build episodes of any lengths, with the checks that a log gets.
+
+        Args:
+            observations: For each episode of T steps, (T + 1, ...): its start, and the observation
+                after each step.
+            rewards: For each episode, (T,).
+            actions: For each episode, (T, ...).
+            terminated: (n,). By default none did, so an episode shorter than the longest is cut.
+            success: (n,).
+        """
+        from mdp_guarantees.episodes.logs.from_arrays import from_arrays
+
+        return from_arrays(observations, rewards, actions, terminated, success)
 
     def __len__(self) -> int:
         return len(self.rewards)

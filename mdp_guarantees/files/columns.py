@@ -2,30 +2,48 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from mdp_guarantees.errors import suggestion
+from mdp_guarantees.files.pictures import Loader
+from mdp_guarantees.files.unpacking import FileError
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 500_000_000
 _FLAGS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
+_OUTCOMES = (
+    _FLAGS
+    | dict.fromkeys(("success", "succeeded", "successful", "pass", "passed", "ok", *"✓✔✅"), 1.0)
+    | dict.fromkeys(("failure", "fail", "failed", "unsuccessful", *"✗✘❌"), 0.0)
+)
+_ORDINAL = re.compile(r"\d+(st|nd|rd|th)\b", re.IGNORECASE)
 _MISSING = ("", "nan", "na", "n/a", "null", "none")
 
 
-def plain_name(name: object) -> str:
+@lru_cache(2**15, typed=True)
+def plain_name(name: Hashable) -> str:
     """Return a column's name without regard to case or punctuation: "Obs [0] " is "obs_0"."""
     text = unicodedata.normalize("NFKC", str(name)).casefold()
     return re.sub(r"[\W_]+", "_", text).strip("_")
 
 
-def name_key(name: object) -> str:
+@lru_cache(2**15, typed=True)
+def name_key(name: Hashable) -> str:
     """Return what two spellings of a name, such as "episode_id" and "EpisodeID", share."""
     return re.sub(r"(?<!\d)_|_(?!\d)", "", plain_name(name))
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sort names by the numbers in them, so that run_2 comes before run_10."""
+    parts = re.split(r"(\d{1,30})", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def check_shape(path: str, n_rows: int, n_columns: int) -> None:
@@ -36,7 +54,7 @@ def check_shape(path: str, n_rows: int, n_columns: int) -> None:
         (n_rows * n_columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise ValueError(
+            raise FileError(
                 f"{path} has {count:,} {what}, past the limit of {limit:,}. Keep fewer {what}."
             )
 
@@ -53,6 +71,8 @@ class Table:
         form: How the file was read, such as "CSV, semicolons, decimal commas".
         decimal: The decimal mark.
         unit: What `lines` counts: "line", or "row" where the file is not text.
+        files: Where several files were joined, the first row of each, and its path.
+        pictures: The columns that hold pictures, which are not in `frame`.
     """
 
     path: str
@@ -61,6 +81,8 @@ class Table:
     form: str
     decimal: str = "."
     unit: str = "line"
+    files: Sequence[tuple[int, str]] = ()
+    pictures: Mapping[str, Loader] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -72,7 +94,8 @@ class Table:
 
     def where(self, row: int) -> str:
         """Return "log.csv, line 7" for a row's index."""
-        return f"{self.path}, {self.unit} {self.lines[row]}"
+        place = bisect_right(self.files, row, key=lambda file: file[0])
+        return f"{self.files[place - 1][1] if place else self.path}, {self.unit} {self.lines[row]}"
 
     def find(self, *names: str) -> str | None:
         """Return the column for the first of `names` that the table has, however it is spelt."""
@@ -99,10 +122,9 @@ class Table:
 
     def numbers(self, column: str, *, missing: bool = False) -> np.ndarray:
         """Return a column as finite floats (n,). With `missing`, an empty or NaN cell gives NaN."""
-        values = self._floats(column)
+        values = self.floats(column)
         wrong = ~np.isfinite(values)
-        if missing and wrong.any():
-            wrong[wrong] = ~_cells(self.frame[column][wrong]).str.lower().isin(_MISSING).to_numpy()
+        wrong = self._filled(column, wrong) if missing else wrong
         if wrong.any():
             example = f"-1234{self.decimal}5"
             self._refuse(column, wrong, f"a finite number, such as {example}, with no other marks")
@@ -114,7 +136,9 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of a column's filled cells are numbers: one typo does not make it text."""
-        return 2 * (~np.isnan(self._floats(column))).sum() > self.frame[column].notna().sum()
+        if self.frame[column].dtype.kind in "biuf":
+            return bool(self.frame[column].notna().any())
+        return 2 * (~np.isnan(self.floats(column))).sum() > self.frame[column].notna().sum()
 
     def is_words(self, column: str) -> bool:
         """Whether no cell looks like a number, as "12 kg" does, and some are not flags or gaps."""
@@ -123,15 +147,27 @@ class Table:
         texts = _cells(pd.Series(np.asarray(self.frame[column].unique(), dtype=object)))
         texts = texts[~texts.str.lower().isin(_MISSING)]
         numbers = texts.str.lower().isin(("true", "false", "inf", "infinity"))
-        wordy = all(text[0].isalpha() or not re.search(r"\d", text) for text in texts)
+        wordy = all(
+            text[0].isalpha() or _ORDINAL.match(text) or not re.search(r"\d", text)
+            for text in texts
+        )
         return wordy and not numbers.all()
 
     def flags(self, column: str) -> np.ndarray:
         """Return a column of true and false, yes and no, or 1 and 0, as bool (n,)."""
-        values = self._floats(column, words=_FLAGS)
+        if self.frame[column].dtype == np.dtype(bool):
+            return self.frame[column].to_numpy()
+        values = self.floats(column, words=_FLAGS)
         if (wrong := (values != 0) & (values != 1)).any():
             self._refuse(column, wrong, "true, false, 1 or 0")
         return values == 1
+
+    def outcomes(self, column: str) -> np.ndarray:
+        """Like `flags`, with words such as pass and fail too: (n,) 1, 0, or NaN if empty."""
+        values = self.floats(column, words=_OUTCOMES)
+        if (wrong := self._filled(column, (values != 0) & (values != 1))).any():
+            self._refuse(column, wrong, "yes or no, true or false, or 1 or 0")
+        return values
 
     def codes(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's index (n,) among a column's distinct texts, and those texts.
@@ -139,6 +175,8 @@ class Table:
         The texts are in order of first appearance. An empty cell is refused.
         """
         codes, distinct = pd.factorize(self.frame[column])
+        if distinct.dtype.kind in "iu" and codes.min() >= 0:
+            return codes, np.array(list(map(str, distinct.tolist())), dtype=object)
         distinct = pd.Series([*distinct.tolist(), *[None] * int(codes.min() < 0)], dtype=object)
         merged, texts = pd.factorize(_cells(distinct))  # A gap's code is -1: the last.
         codes, texts = merged[codes], np.asarray(texts, dtype=object)
@@ -151,10 +189,19 @@ class Table:
         codes, texts = self.codes(column)
         return texts[codes]
 
-    def _floats(self, column: str, words: dict[str, float] | None = None) -> np.ndarray:
+    def _filled(self, column: str, among: np.ndarray) -> np.ndarray:
+        """Narrow a mask of cells that are not numbers to those that are not empty either."""
+        if among.any():
+            among[among] = self.frame[column][among].notna().to_numpy()
+            among[among] = ~_cells(self.frame[column][among]).str.lower().isin(_MISSING).to_numpy()
+        return among
+
+    def floats(self, column: str, words: dict[str, float] | None = None) -> np.ndarray:
+        """Return a column (n,) with NaN for whatever is not a number, or one of `words`."""
         cells = self.frame[column]
         if cells.dtype.kind in "biuf":
-            return cells.to_numpy(dtype=float, na_value=np.nan)
+            plain = isinstance(cells.dtype, np.dtype)  # Spares a pass that looks for gaps.
+            return np.asarray(cells, float) if plain else cells.to_numpy(float, na_value=np.nan)
         codes, distinct = pd.factorize(cells, use_na_sentinel=False)
         texts = _cells(pd.Series(np.asarray(distinct, dtype=object)))
         known = words or {"true": 1.0, "false": 0.0}
@@ -181,7 +228,7 @@ def _cells(cells: pd.Series) -> pd.Series:
 
 
 def _number(text: str, decimal: str, words: dict[str, float]) -> float:
-    text = text.replace("\N{MINUS SIGN}", "-").lower()
+    text = text.replace("\N{MINUS SIGN}", "-").removesuffix("\N{VARIATION SELECTOR-16}").lower()
     if text in words:
         return words[text]
     if "_" in text or (decimal == "," and "." in text):  # The point could mark thousands.

@@ -8,11 +8,13 @@ import pandas as pd
 
 from mdp_guarantees.files.columns import Table, name_key, plain_name
 from mdp_guarantees.files.delimited import read_delimited
-from mdp_guarantees.files.nested import read_json_lines, read_parquet
+from mdp_guarantees.files.frames import frame_table
+from mdp_guarantees.files.nested import read_json_lines
 from mdp_guarantees.files.output import PathLike, write_text
-from mdp_guarantees.files.unpacking import read_bytes
+from mdp_guarantees.files.parquet import read_parquet
+from mdp_guarantees.files.unpacking import read_bytes, read_head
 
-__all__ = ["Table", "plain_name", "read_table", "write_table"]
+__all__ = ["Table", "frame_table", "plain_name", "read_table", "write_table"]
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*\{)")
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
@@ -28,11 +30,12 @@ def read_table(path: PathLike, *, text: Iterable[str] | bool = ()) -> Table:
             name that the table lacks is passed over, so synonyms may be listed.
     """
     name = os.fspath(path)
-    data = read_bytes(name)
+    in_place = _is_parquet(read_head(name))
+    data = b"" if in_place else read_bytes(name)
     keys = set() if isinstance(text, bool) else {name_key(column) for column in text}
     try:
-        if data.startswith(b"PAR1") and b"\0" in data:
-            table = read_parquet(name, data)
+        if in_place or _is_parquet(data):
+            table = read_parquet(name, data or None)
         elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise ValueError(f"{name} is a workbook or a zip file. Save the table as CSV in UTF-8.")
         elif _JSON.match(data) or _JSON_NAME.search(name):
@@ -49,6 +52,10 @@ def read_table(path: PathLike, *, text: Iterable[str] | bool = ()) -> Table:
     if table.frame.empty:
         raise ValueError(f"{name} has no rows of data. Give a header and at least one row.")
     return table
+
+
+def _is_parquet(data: bytes) -> bool:
+    return data.startswith(b"PAR1") and b"\0" in data
 
 
 def write_table(path: PathLike, frame: pd.DataFrame) -> None:

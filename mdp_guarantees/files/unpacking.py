@@ -8,15 +8,42 @@ MAX_BYTES = 2 * 2**30
 _CHUNK = 2**22
 # Real tables shrink to a third or a tenth. What shrinks more is measured before it is kept.
 _USUAL_RATIO = 30
+_FEW_ROWS, _ROWS_PER_BYTE = 2**21, 25
+_FEW_BYTES, _RATIO = 2**27, 500
+
+
+class FileError(ValueError):
+    """A fault in a file, in our own words: the message names the file and the fix."""
+
+
+def check_claim(path: str, rows: int, size: int, packed: int) -> None:
+    """Refuse a file of `packed` bytes that claims far more rows or bytes than a real one holds."""
+    if rows > max(_FEW_ROWS, _ROWS_PER_BYTE * packed) or size > max(_FEW_BYTES, _RATIO * packed):
+        raise FileError(
+            f"{path} declares arrays of {rows:,} rows in only {packed:,} bytes, so their values "
+            "are missing or nearly all the same. Write it again, or without compression if it is "
+            "right."
+        )
 
 
 def check_bytes(path: str, size: int) -> None:
     """Refuse data that takes more than the limit once unpacked."""
     if size > MAX_BYTES:
-        raise ValueError(
+        raise FileError(
             f"{path} holds more than the limit of {MAX_BYTES / 2**30:g} GiB once unpacked. Keep "
             "fewer rows or columns: a few thousand episodes are enough for a band."
         )
+
+
+def read_head(path: str) -> bytes:
+    """Return the first bytes of a file, which tell its format. A pipe is left unread."""
+    try:
+        if not Path(path).is_file():
+            return b""
+        with Path(path).open("rb") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def read_bytes(path: str) -> bytes:
@@ -36,9 +63,9 @@ def read_bytes(path: str) -> bytes:
             with gzip.open(file) as unpacked:
                 return _unpack(path, unpacked, _USUAL_RATIO * size)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is a damaged gzip file: {error}. Copy it again.") from error
+        raise FileError(f"{path} is a damaged gzip file: {error}. Copy it again.") from error
     except OSError as error:
-        raise ValueError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def _unpack(path: str, file: gzip.GzipFile, usual: int) -> bytes:

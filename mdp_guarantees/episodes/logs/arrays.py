@@ -1,19 +1,23 @@
-"""Logs that are flat arrays with the episodes end to end: D4RL's layout, and imitation's."""
+"""Logs that are flat arrays with the episodes end to end: D4RL, imitation, Stable Baselines."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from gymnasium import spaces
 
 from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
+from mdp_guarantees.episodes.logs.array_roles import Parts, find_arrays
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
-from mdp_guarantees.episodes.logs.log import Log, domain_of, listing
-from mdp_guarantees.episodes.logs.roles import SYNONYMS, Named, how_to_name, no_steps
+from mdp_guarantees.episodes.logs.log import Log, Observed, listing, skipped, with_success
+from mdp_guarantees.episodes.logs.roles import Request, how_to_name, no_steps
 from mdp_guarantees.episodes.logs.stores import Store
-from mdp_guarantees.files.columns import name_key
+from mdp_guarantees.episodes.logs.timing import with_times
+from mdp_guarantees.files.pictures import is_picture
+from mdp_guarantees.files.unpacking import FileError
 
 _IMITATION = {"obs", "acts", "indices", "terminal"}
+_FIRSTS = ("episode_starts", "episode_start", "is_first")
 _IMITATION_CAVEAT = (
     "imitation's terminal flag is also true for time-outs, so an episode that stops early is "
     "taken to have terminated, with no reward after that."
@@ -24,153 +28,193 @@ _NO_TIMEOUTS = (
 )
 
 
-def read_arrays(store: Store, form: str, named: Named) -> Log:
-    """Read an npz or HDF5 file of flat arrays."""
-    path, shapes = store.path, store.shapes()
-    if {"results", "ep_lengths"} <= shapes.keys():
-        raise no_steps(path, "an evaluation file")
-    names = _find_arrays(path, shapes, named)
-    rewards = _flat(path, names["reward"], store.read(names["reward"])).astype(float)
-    if len(rewards) == 0:
-        raise ValueError(f"{path} has no steps. Give a log with at least one episode.")
+class Steps:
+    """The arrays of a store that have a row for each of its `count` steps, by role."""
 
-    def per_step(role: str) -> np.ndarray:
-        if shapes[names[role]][:1] != rewards.shape:
-            raise _misfit(path, names[role], shapes[names[role]], len(rewards))
-        return store.read(names[role])
+    def __init__(self, store: Store, names: Mapping[str, str], count: int) -> None:
+        self.store, self.names, self.count = store, names, count
 
-    raw = store.read(names["obs"])
-    after = per_step("next_obs") if "next_obs" in names else None
-    if shapes.keys() >= _IMITATION:
-        form = "imitation's npz"
-        indices = store.read("indices")
-        lengths = np.diff([0, *indices, len(rewards)])
-        if not (lengths >= 1).all() or (lengths % 1).any() or shapes["terminal"] != lengths.shape:
-            raise ValueError(f"{path}: indices and terminal do not fit the rewards. Save it again.")
-        lengths = lengths.astype(np.int64)
-        terminated, _ = read_endings(lengths, {"done": store.read("terminal").astype(bool)})
-        caveat = _IMITATION_CAVEAT
-        names = {"episode": "indices", "done": "terminal"} | names
-        del names["terminated"]
+    def rows(self, role: str) -> np.ndarray:
+        """Return (N, m)."""
+        name = self.names[role]
+        if (shape := self.store.headers[name].shape)[:1] != (self.count,):
+            raise self.misfit(name, shape)
+        return self.store.read(name).reshape(self.count, -1)
+
+    def numbers(self, role: str) -> np.ndarray:
+        """Return (N,)."""
+        shape = self.store.headers[self.names[role]].shape
+        if not shape or math.prod(shape[1:]) != 1:
+            raise FileError(
+                f"{self.store.path}: {self.names[role]} has shape {shape}, but must hold one "
+                "number for each step, with the episodes end to end."
+            )
+        return self.rows(role)[:, 0]
+
+    def flags(self, role: str) -> np.ndarray:
+        """Return bool (N,)."""
+        values = self.numbers(role)
+        if (wrong := (values != 0) & (values != 1)).any():
+            raise FileError(
+                f"{self.store.path}: {self.names[role]}[{wrong.argmax()}] is {values[wrong][0]}, "
+                "but must be true, false, 1 or 0."
+            )
+        return values == 1
+
+    def infos(self) -> dict[str, np.ndarray]:
+        """Return the other numbers. A success flag or a time can also be followed as one."""
+        used = {name for role, name in self.names.items() if role not in ("success", "time")}
+        headers = self.store.headers
+        rest = [name for name in headers if not used & {name, name.partition("/")[0]}]
+        found = [name for name in rest if headers[name].shape == (self.count,)][:MAX_INFO_KEYS]
+        return {name.removeprefix("infos/"): self.store.read(name).astype(float) for name in found}
+
+    def misfit(self, name: str, shape: tuple[int, ...]) -> FileError:
+        """Refuse an array that has another number of rows."""
+        what = "rewards" if "reward" in self.names else "steps"
+        return FileError(
+            f"{self.store.path}: {name} has shape {shape}, which does not fit the {self.count:,} "
+            f"{what}. It must have a row for each step."
+        )
+
+
+def count_steps(store: Store, names: Mapping[str, str], parts: Parts) -> int:
+    """Count the steps by the first array that cannot have a row more than there are steps."""
+    roles = ("reward", "action", "first", *FLAGS, "episode")
+    shapes = (store.headers[names[role]].shape for role in roles if role in names)
+    counts = [shape[0] for shape in shapes if shape]
+    return counts[0] if counts else parts.n_rows(store, names["obs"])
+
+
+def read_arrays(store: Store, form: str, request: Request) -> Log:
+    """Read a store of flat arrays."""
+    path, headers = store.path, store.headers
+    if {"results", "ep_lengths"} <= headers.keys():
+        raise no_steps(path, "an evaluation file", checked=False)
+    names, named = find_arrays(store, request)
+    if first := next((name for name in _FIRSTS if name in headers), None):
+        names["first"] = first
+    parts = Parts.of(store, names["obs"], named.get("obs", ()))
+    steps = Steps(store, names, count_steps(store, names, parts))
+    if steps.count == 0:
+        raise FileError(f"{path} has no steps. Give a log with at least one episode.")
+    rewards = steps.numbers("reward").astype(float) if "reward" in names else None
+    before = parts.read(store, names["obs"])
+    paired = "next_obs" in names and parts.fits(store, names["obs"], names["next_obs"])
+    if (later := headers.get(names.get("next_obs", ""))) and later.shape[:1] != (steps.count,):
+        raise steps.misfit(names["next_obs"], later.shape)
+    after = parts.read(store, names["next_obs"]) if paired else None
+    if headers.keys() >= _IMITATION:
+        names |= {"episode": "indices", "done": names.pop("terminated", "terminal")}
+        lengths, terminated, caveat, ids = _imitation(steps)
     else:
-        marks = {r: _flat(path, names[r], per_step(r)) for r in (*FLAGS, "episode") if r in names}
-        lengths, terminated, caveat = _split(path, names, marks, raw, after)
-    observations = _observations(path, names["obs"], raw, after, lengths)
-    actions = per_step("action").reshape(len(rewards), -1) if "action" in names else None
-    infos = [
-        name
-        for name, shape in shapes.items()
-        if shape == rewards.shape and name not in names.values()
-    ][:MAX_INFO_KEYS]
-    return Log(
+        lengths, terminated, caveat, ids = _split(steps, before, after)
+    infos = steps.infos()
+    others = [n for n in headers if is_picture(n, headers[n].shape[1:]) and "/" not in n]
+    pictures = [*filter(None, parts.pictures), *(n for n in others if n not in names.values())]
+    log = Log(
         form=form,
-        understood=names | ({"info": listing(infos)} if infos else {}),
+        understood=names | ({"info": listing(list(infos))} if infos else {}),
+        columns=named,
         rewards=rewards,
         lengths=lengths,
         terminated=terminated,
-        actions=actions,
-        infos={name.removeprefix("infos/"): store.read(name).astype(float) for name in infos},
-        caveat=caveat,
-        **observations,
+        names=ids,
+        actions=steps.rows("action") if "action" in names else None,
+        infos=infos,
+        caveats=[caveat],
+        notes=skipped([] if request.pictures else pictures),
+        **_observed(steps, parts, lengths, before, after, request),
     )
+    needed = request.clock or "time" in named
+    if "time" in names and (needed or headers[names["time"]].shape == (steps.count,)):
+        log = with_times(log, steps.numbers("time").astype(float), needed)
+    return _with_flag(log, steps) if "success" in names else log
 
 
-def _find_arrays(path: str, shapes: Mapping[str, Any], named: Named) -> dict[str, str]:
-    keys = {name_key(name): name for name in shapes}
-    names = {}
-    for role, usual in SYNONYMS.items():
-        wanted = named.get(role, usual)
-        if role in named and len(wanted) > 1:
-            raise ValueError(f"{path} is not a table: name one array for {role}.")
-        found = [keys[name_key(name)] for name in wanted if name_key(name) in keys]
-        if found and role != "step":
-            names[role] = found[0]
-        elif not found and (role in ("reward", "obs") or named.get(role)):
-            raise ValueError(
-                f"{path} has no array of numbers named {(wanted or usual)[0]!r}. It has: "
-                f"{listing(list(shapes)) or 'none'}. Pickled arrays are never read. "
-                f"{how_to_name(role).replace('NAME,NAME', 'NAME')}"
-            )
-    return names
+def _with_flag(log: Log, steps: Steps) -> Log:
+    """Add a success flag of each step or of each episode. Other numbers are not a flag."""
+    values = steps.store.read(steps.names["success"]).ravel()
+    if np.isin(values, (0, 1)).all() and len(values) == len(log.lengths):
+        return replace(log, success=values == 1)
+    if "success" in log.columns or (np.isin(values, (0, 1)).all() and len(values) == steps.count):
+        return with_success(log, steps.flags("success"))
+    return log
 
 
-def _flat(path: str, name: str, values: np.ndarray) -> np.ndarray:
-    if values.ndim == 0 or values.size != len(values):
-        raise ValueError(
-            f"{path}: {name} has shape {values.shape}, but must hold one number for each step, "
-            "with the episodes end to end."
+#: Each episode's length and whether it terminated, a caveat, and the ids if the log has some.
+_Episodes = tuple[np.ndarray, np.ndarray, str, np.ndarray | None]
+
+
+def _imitation(steps: Steps) -> _Episodes:
+    store = steps.store
+    lengths = np.diff([0, *store.read("indices"), steps.count])
+    whole = (lengths >= 1).all() and not (lengths % 1).any()
+    if not whole or store.headers["terminal"].shape != lengths.shape:
+        raise FileError(
+            f"{store.path}: indices and terminal do not fit the rewards. Save it again."
         )
-    return values.ravel()
+    lengths = lengths.astype(np.int64)
+    terminated, _ = read_endings(lengths, {"done": store.read("terminal").astype(bool)})
+    return lengths, terminated, _IMITATION_CAVEAT, None
 
 
-def _split(
-    path: str,
-    names: Mapping[str, str],
-    marks: Mapping[str, np.ndarray],
-    before: np.ndarray,
-    after: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray, str]:
-    """Return lengths, `terminated` and a caveat, from flags and episode ids for each step."""
+def _split(steps: Steps, before: np.ndarray, after: np.ndarray | None) -> _Episodes:
+    """Find the episodes from flags and ids for each step."""
+    path, names = steps.store.path, steps.names
+    marks = names.keys() & {*FLAGS, "first", "episode"}
     if not marks:
-        raise ValueError(
-            f"{path} has no terminals, timeouts or dones array to mark where episodes end. "
-            f"{how_to_name('terminated')}"
+        raise FileError(
+            f"{path} has no terminals, timeouts, dones or episode_starts array to mark where "
+            f"episodes end. {how_to_name('terminated')}"
         )
-    flags = {role: values == 1 for role, values in marks.items() if role in FLAGS}
-    for role, flag in flags.items():
-        if (wrong := ~flag & (marks[role] != 0)).any():
-            raise ValueError(
-                f"{path}: {names[role]}[{wrong.argmax()}] is {marks[role][wrong][0]}, but must be "
-                "true, false, 1 or 0."
-            )
-    ends = np.zeros(len(next(iter(marks.values()))), dtype=bool)
+    flags = {role: steps.flags(role) for role in FLAGS if role in names}
+    ends = np.zeros(steps.count, dtype=bool)
     for flag in flags.values():
         ends |= flag
-    unmarked = marks.keys() == {"terminated"}
+    if "first" in marks:
+        ends[:-1] |= steps.flags("first")[1:]
+    unmarked, ids = marks == {"terminated"}, None
     if "episode" in marks:
-        changes = marks["episode"][1:] != marks["episode"][:-1]
-        if (ends[:-1] & ~changes).any() or changes.sum() >= len(np.unique(marks["episode"])):
-            raise ValueError(
+        ids = steps.numbers("episode")
+        changes = ids[1:] != ids[:-1]
+        if (ends[:-1] & ~changes).any() or changes.sum() >= len(np.unique(ids)):
+            raise FileError(
                 f"{path}: an episode in {names['episode']} goes on after its end, or is in "
                 "pieces. Put each episode's steps together, under an id of its own."
             )
         ends[:-1] = changes
-    elif unmarked and after is not None and after.shape == before.shape:
+    elif unmarked and after is not None and len(after) == steps.count:
         # A reset shows as a step whose outcome is not the next step's observation.
-        ends[:-1] |= (after[:-1] != before[1:]).reshape(len(ends) - 1, after[0].size).any(axis=1)
+        ends[:-1] |= (after[:-1] != before[1:]).any(axis=1)
         unmarked = False
     ends[-1] = True
     lasts = np.flatnonzero(ends)
-    lengths = np.diff(lasts, prepend=-1)
-    terminated, caveat = read_endings(lengths, {role: flag[lasts] for role, flag in flags.items()})
-    return lengths, terminated, _NO_TIMEOUTS if unmarked else caveat
+    lengths, at_ends = np.diff(lasts, prepend=-1), {r: flag[lasts] for r, flag in flags.items()}
+    terminated, caveat = read_endings(lengths, at_ends, stopped="reward" not in names)
+    named = None if ids is None else np.array([str(id).removesuffix(".0") for id in ids[lasts]])
+    return lengths, terminated, _NO_TIMEOUTS if unmarked else caveat, named
 
 
-def _observations(
-    path: str, name: str, raw: np.ndarray, after: np.ndarray | None, lengths: np.ndarray
-) -> dict[str, Any]:
+def _observed(
+    steps: Steps,
+    parts: Parts,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    after: np.ndarray | None,
+    request: Request,
+) -> Observed:
     """Tell one observation for each step from one more for each episode, by their number."""
-    n_steps, lasts = int(lengths.sum()), np.cumsum(lengths) - 1
-    if raw.shape[:1] == (n_steps + len(lengths),):
-        final_rows = lasts + np.arange(1, len(lengths) + 1)
-        raw, finals = np.delete(raw, final_rows, axis=0), raw[final_rows]
-    elif raw.shape[:1] == (n_steps,) and raw.size:
-        finals = after[lasts] if after is not None and after.shape == raw.shape else None
+    root, lasts = steps.names["obs"], np.cumsum(lengths) - 1
+    firsts = lasts - lengths + 1
+    if len(rows) == steps.count + len(lengths):
+        firsts += np.arange(len(lengths))
+        rows, finals = np.delete(rows, firsts + lengths, axis=0), rows[firsts + lengths]
+    elif len(rows) == steps.count:
+        finals = None if after is None else after[lasts]
     else:
-        raise _misfit(path, name, raw.shape, n_steps)
-    kind = raw.dtype if raw.dtype in (np.uint8, np.float32) else np.dtype(float)
-    domain = domain_of(spaces.Box(0, 1, raw.shape[1:], kind.type))
-    starts = raw[lasts - lengths + 1]
-    return {
-        "domain": domain,
-        "observations": raw.reshape(n_steps, -1),
-        "finals": None if finals is None else finals.reshape(len(lengths), -1),
-        "raw_start": starts.__getitem__,
-    }
-
-
-def _misfit(path: str, name: str, shape: tuple[int, ...], n_steps: int) -> ValueError:
-    return ValueError(
-        f"{path}: {name} has shape {shape}, which does not fit the {n_steps:,} rewards. It must "
-        "have a row for each step."
+        raise steps.misfit(root, rows.shape)
+    starts = parts.raw(steps.store, root, firsts.tolist()) if request.pictures else []
+    return Observed(
+        domain=parts.domain, observations=rows, finals=finals, raw_start=starts.__getitem__
     )

@@ -1,100 +1,171 @@
 """From a `Log` to `Episodes`: features, a horizon, ids, and what a user should be warned of."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.envs.spaces import MAX_COLUMNS, NeedsFeaturesError, SpaceDomain
+from mdp_guarantees.envs.spaces import SpaceDomain
 from mdp_guarantees.episodes.features import Encoder, apply_features, check_finite, stack_rows
-from mdp_guarantees.episodes.logs.exchangeability import chaining, trend
-from mdp_guarantees.episodes.logs.identity import episode_ids
-from mdp_guarantees.episodes.logs.log import Log
+from mdp_guarantees.episodes.logs.exchangeability import doubts, mixed_tasks
+from mdp_guarantees.episodes.logs.identity import identify
+from mdp_guarantees.episodes.logs.log import Log, needs_features
+from mdp_guarantees.episodes.logs.timing import as_steps, resample, unevenness
 from mdp_guarantees.episodes.record import Episodes, check_size
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import warn
 from mdp_guarantees.files.references import name_of
 
 _KEPT_BYTES = 2**30
-_WATCHED_VALUES = 20
+_MOST_PADDING, _FEW_BYTES = 50, 2**27
 
 
 @np.errstate(over="ignore")  # Huge values become infinite in single precision.
 def assemble(
-    path: str, log: Log, kept: range, horizon: int | None, features: Callable[[Any], Any] | None
+    path: str,
+    rows: Log,
+    kept: range,
+    *,
+    horizon: int | None = None,
+    features: Callable[..., object] | None = None,
+    time_step: float | None = None,
 ) -> Episodes:
     """Pad or cut the `kept` episodes to `horizon`, by default the length of the longest."""
-    rows = slice(kept.start, kept.stop)
-    n, longest = len(kept), int(log.lengths[rows].max())
-    horizon = longest if horizon is None else horizon
-    check_size(n, horizon)
-    _check_rewards(path, log)
-    encoder, starts = _encode(path, log, features)
-    recorded = starts if log.domain is None else log.observations[log.firsts].astype(float)
-    ids, originals = episode_ids(log, recorded)  # Of the whole log, so that stretches agree.
-    log, starts, recorded, ids = log.take(kept), starts[rows], recorded[rows], ids[rows]
-    copies = n - len(np.unique(originals[rows]))
-    doubts = [doubt for doubt in (log.caveat, *_doubts(log, recorded, copies)) if doubt]
-    for doubt in doubts:
-        warn(f"{path}: {doubt}")
-    if log.step_limit and longest > log.step_limit:
+    _check_rewards(path, rows)
+    stretch, whole = slice(kept.start, kept.stop), as_steps(path, rows)
+    logged, rows = whole.take(kept), rows.take(kept)
+    log = logged if time_step is None else as_steps(path, resample(path, rows, time_step))
+    horizon = _horizon(path, log, horizon)
+    encoder, starts = _encode(path, whole, features)
+    recorded = starts if log.domain is None else whole.observations[whole.firsts].astype(float)
+    identity = identify(whole, recorded, stretch)
+    recorded = recorded[stretch]
+    success, late = _success(log, horizon)
+    others = [] if identity.copies else doubts(logged, recorded)  # Copies mislead those tests.
+    found = (*others, identity.doubt, unevenness(rows, time_step), late)
+    caveats = [caveat for caveat in (*log.caveats, *found) if caveat]
+    for caveat in caveats:
+        warn(f"{path}: {caveat}")
+    if log.step_limit and log.lengths.max() > log.step_limit:
         warn(
-            f"{path} states a step limit of {log.step_limit:,}, but has an episode of {longest:,} "
-            "steps. No step was dropped for that; check that episodes were not joined."
+            f"{path} states a step limit of {log.step_limit:,}, but has an episode of "
+            f"{log.lengths.max():,} steps. No step was dropped for that; check that episodes were "
+            "not joined."
         )
 
-    lengths = np.minimum(log.lengths, horizon)
-    live = np.arange(horizon) < lengths[:, None]
-
-    def padded(values: np.ndarray, hold: bool = False) -> np.ndarray:
-        if len(values) == live.size and live.all():
-            return values.reshape(n, horizon, *values.shape[1:])
-        rows = values[log.firsts[:, None] + np.minimum(np.arange(horizon), lengths[:, None] - 1)]
-        if not hold:
-            rows[~live] = 0
-        return rows
-
-    dtype = encoder.domain.dtype
-    step_bytes = recorded.shape[1] * np.dtype(dtype).itemsize
-    keeps_steps = log.domain is not None and n * horizon * step_bytes <= _KEPT_BYTES
-    if keeps_steps:
-        observations: np.ndarray = np.empty((n, horizon + 1, recorded.shape[1]), dtype)
-        observations[:, :-1] = padded(log.observations, hold=True)
-        observations[:, -1] = _after(log, lengths)
-        np.copyto(observations[:, :-1], observations[:, -1:].copy(), where=~live[:, :, None])
-    else:
-        observations = recorded[:, None].astype(dtype)
-    actions = log.actions
-    if actions is not None and n * horizon * actions.shape[1] * 4 > _KEPT_BYTES:
-        actions = None
+    padding, dtype = _Padding(log, horizon), encoder.domain.dtype
+    n_steps = len(kept) * horizon
+    observations: np.ndarray = recorded[:, None].astype(dtype)
+    actions = None
+    if log.domain and n_steps * recorded.shape[1] * np.dtype(dtype).itemsize <= _KEPT_BYTES:
+        observations = padding.observations(dtype)
+    if log.actions is not None and n_steps * log.actions.shape[1] * 4 <= _KEPT_BYTES:
+        actions = padding.zeros(log.actions, np.float32)
+    columns = {role: tuple(names) for role, names in log.columns.items()}
     return Episodes(
-        starts=starts,
-        rewards=padded(log.rewards),
-        lengths=lengths,
+        starts=starts[stretch],
+        rewards=np.zeros((len(kept), horizon))
+        if log.rewards is None
+        else padding.zeros(log.rewards),
+        has_rewards=log.rewards is not None,
+        lengths=padding.lengths,
         terminated=log.terminated & (log.lengths <= horizon),
         observations=observations,
-        ids=ids,
+        actions=actions,
+        infos={key: padding.held(values) for key, values in log.infos.items()},
+        success=success,
+        names=None if log.names is None else log.names.astype(str),
+        ids=identity.ids,
+        aliases=identity.aliases,
         source=Source(
-            env=path, encoder=encoder, env_id=log.env_id, logged=True, note=" ".join(doubts)
+            env=path,
+            encoder=encoder,
+            env_id=log.env_id,
+            logged=True,
+            note=" ".join([*caveats, *log.notes, mixed_tasks(log)]).strip(),
+            columns=columns | ({"reward": ()} if log.rewards is None else {}),
+            time_step=time_step,
+            step_seconds=time_step or log.step_seconds,
         ),
-        actions=None if actions is None else padded(actions.astype(np.float32)),
-        infos={key: padded(values, hold=True) for key, values in log.infos.items()},
     )
 
 
+class _Padding:
+    """Lays the steps of a log out with a row for each episode."""
+
+    def __init__(self, log: Log, horizon: int) -> None:
+        self._log = log
+        self.lengths = np.minimum(log.lengths, horizon)
+        self._live = np.arange(horizon) < self.lengths[:, None]
+        self._steps = slice(None) if log.lengths.max() <= horizon else log.places < horizon
+        self._full = self.lengths.min() == horizon
+
+    def zeros(self, values: np.ndarray, dtype: type = float) -> np.ndarray:
+        """Return (n, horizon, ...), with 0 after the end."""
+        return self._fill(np.zeros(self._live.shape + values.shape[1:], dtype), values)
+
+    def held(self, values: np.ndarray) -> np.ndarray:
+        """Return (n, horizon), with the last value after the end."""
+        last = values[self._log.firsts + self.lengths - 1]
+        return self._fill(np.repeat(last[:, None], self._live.shape[1], axis=1), values)
+
+    def observations(self, dtype: type) -> np.ndarray:
+        """Return (n, horizon + 1, k), with NaN from the end on if the log has no last one."""
+        log, (n, horizon) = self._log, self._live.shape
+        after = log.observations[np.minimum(log.firsts + self.lengths, log.lasts)].astype(float)
+        ended = self.lengths == log.lengths
+        after[ended] = np.nan if log.finals is None else log.finals[ended]
+        padded: np.ndarray = np.empty((n, horizon + 1, after.shape[1]), dtype)
+        padded[:, self.lengths.min() :] = after[:, None]
+        self._fill(padded[:, :-1], log.observations)
+        return padded
+
+    def _fill(self, padded: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self._full:
+            padded[...] = values[self._steps].reshape(padded.shape)
+        else:
+            padded[self._live] = values[self._steps]
+        return padded
+
+
+def _horizon(path: str, log: Log, horizon: int | None) -> int:
+    """Return the horizon. A default that would make nearly everything padding is refused."""
+    n, longest = len(log.lengths), int(log.lengths.max())
+    check_size(n, horizon or longest)
+    width = 8 * (1 + log.observations.shape[1] + len(log.infos))
+    most = max(_MOST_PADDING * len(log.observations), _FEW_BYTES // width) // n
+    if horizon is None and longest > most:
+        raise ValueError(
+            f"{path}: {log.name(int(log.lengths.argmax()))} has {longest:,} steps, and the median "
+            f"episode {np.median(log.lengths):,.0f}. Padding all {n:,} to that length would take "
+            f"{n * longest * width / 1e9:.2g} GB. Check that episodes were not joined, or say how "
+            f"many steps to keep: --horizon {most}, or horizon={most}."
+        )
+    return horizon or longest
+
+
+def _success(log: Log, horizon: int) -> tuple[np.ndarray | None, str]:
+    """Return the successes within the horizon, and a sentence if others come after it."""
+    if log.success is None or log.raised is None:
+        return log.success, ""
+    late = log.success & (np.minimum(log.raised + 1, log.lengths) > horizon)
+    return log.success & ~late, (
+        f"{late.sum():,} episode(s) succeed only after step {horizon:,}, the horizon, so they "
+        "count as failures."
+    ) * bool(late.any())
+
+
 def _check_rewards(path: str, log: Log) -> None:
-    if (wrong := ~np.isfinite(log.rewards)).any():
-        index = wrong.argmax()
-        episode = np.searchsorted(log.firsts, index, side="right") - 1
+    if log.rewards is not None and (wrong := ~np.isfinite(log.rewards)).any():
+        index = int(wrong.argmax())
         found = "NaN" if np.isnan(log.rewards[index]) else log.rewards[index]
         raise ValueError(
-            f"{path}: episode {episode} has a reward of {found} at step "
-            f"{index - log.firsts[episode] + 1}. Every reward must be finite: correct it there."
+            f"{path}: {log.name_at(index)} has a reward of {found} at step "
+            f"{log.places[index] + 1}. Every reward must be finite: correct it there."
         )
 
 
 def _encode(
-    path: str, log: Log, features: Callable[[Any], Any] | None
+    path: str, log: Log, features: Callable[..., object] | None
 ) -> tuple[Encoder, np.ndarray]:
     if features is not None:
         name = name_of(features)
@@ -110,36 +181,6 @@ def _encode(
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
     else:
-        raise NeedsFeaturesError(
-            f"The observations in {path} are images, text or over {MAX_COLUMNS:,} numbers, which "
-            "a forest cannot use as they are. Give a features function that turns an observation "
-            "into a few numbers: features=, or --features file.py:name."
-        )
+        raise needs_features(path)
     check_finite(f"The starts in {path}", starts, "feature", first=0)
     return encoder, starts
-
-
-def _after(log: Log, lengths: np.ndarray) -> np.ndarray:
-    """Return the observation (n, k) after this many steps of each episode."""
-    rows = log.observations[np.minimum(log.firsts + lengths, log.lasts)].astype(float)
-    ended = lengths == log.lengths
-    rows[ended] = np.nan if log.finals is None else log.finals[ended]
-    return rows
-
-
-def _doubts(log: Log, starts: np.ndarray, copies: int) -> list[str]:
-    doubts = []
-    if log.domain is not None:
-        ends = log.observations[log.lasts] if log.finals is None else log.finals
-        doubts.append(chaining(starts, ends.astype(float)))
-    names = log.domain.observation_names[:_WATCHED_VALUES] if log.domain else []
-    series = {f"start value of {name}": starts[:, i] for i, name in enumerate(names)}
-    with np.errstate(over="ignore", invalid="ignore"):
-        returns = np.add.reduceat(log.rewards, log.firsts)
-        doubts.append(trend(returns, {"length": log.lengths, **series}))
-    if copies:
-        doubts.append(
-            f"{copies:,} episode(s) repeat an earlier stretch of the log, start for start, so "
-            "they are not independent and the guarantee may not hold. Remove the copies."
-        )
-    return doubts

@@ -7,12 +7,21 @@ import numpy as np
 FLAGS = ("terminated", "truncated", "done")
 
 
-def read_endings(lengths: np.ndarray, flags: Mapping[str, np.ndarray]) -> tuple[np.ndarray, str]:
+def read_endings(
+    lengths: np.ndarray,
+    flags: Mapping[str, np.ndarray],
+    success: np.ndarray | None = None,
+    *,
+    stopped: bool = False,
+) -> tuple[np.ndarray, str]:
     """Return `terminated` (n,), and a sentence if that rests on an assumption.
 
     Args:
         flags: Those of `FLAGS` that the log has, each (n,), at the episodes' last steps.
+        success: (n,). An episode that is done and has succeeded ended at its goal.
+        stopped: With no flags, a short episode was stopped, as a robot's trial is.
     """
+    unsure = lengths < lengths.max()
     if "terminated" in flags:
         return flags["terminated"], ""
     if "done" in flags and "truncated" in flags:
@@ -23,16 +32,19 @@ def read_endings(lengths: np.ndarray, flags: Mapping[str, np.ndarray]) -> tuple[
     elif "done" in flags:
         ended = flags["done"] & ~_at_time_limit(lengths)
         doubt = "The log's done flag does not tell an ending from a time-out"
+        unsure &= True if success is None else ~success
+    elif stopped:
+        return np.zeros(len(lengths), dtype=bool), ""
     else:
         ended = ~_at_time_limit(lengths)
         doubt = "The log has no terminated, truncated or done column"
-    early = int((ended & (lengths < lengths.max())).sum())
+    early = int((ended & unsure).sum())
     if not early:
         return ended, ""
     return ended, (
         f"{doubt}, so the {early:,} episode(s) that stop before step {lengths.max():,} are taken "
         "to have terminated, with no reward after that. If they were only cut off, the band does "
-        "not describe what would have followed."
+        "not describe what would have followed: mark them as truncated."
     )
 
 

@@ -9,94 +9,97 @@ holds many of the same episodes by chance. So an id hashes the least that chance
 - for the rest, the whole episode if it is eventful, or else the log as an unordered whole. Both
   survive reordering.
 
-Values are hashed in single precision and without regard to the order of the columns.
+Which of these applies depends on the whole log, and stored models hold the result. So episodes
+also get aliases, which a few copies or a few equal starts elsewhere in the log do not change.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
 
+from mdp_guarantees.episodes.logs.copies import DISTINCT_IN_RUN, Prints, is_fine, varied_runs
+from mdp_guarantees.episodes.logs.hashing import hash_rows, join, mix, numbered, rewards_at
 from mdp_guarantees.episodes.logs.log import Log
 
-# A run of 16 with 12 different episodes has a chance of at most about 12**-16.
-_RUN, _DISTINCT_IN_RUN = 16, 12
 _EVENTS = 24
 
 
-def episode_ids(log: Log, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return distinct ids (n,), and keys (n,) that are equal only for copies within the log.
+@dataclass(frozen=True)
+class Identity:
+    """Distinct ids (n,), aliases (n, 2), the number of copies, and a sentence on any repeats."""
+
+    ids: np.ndarray
+    aliases: np.ndarray
+    copies: int
+    doubt: str
+
+
+def identify(log: Log, starts: np.ndarray, kept: slice) -> Identity:
+    """Identify the `kept` episodes within the whole log, so that stretches of it agree.
 
     Args:
         starts: (n, k), the first observations, or their features where the log keeps none.
     """
-    opening = _join(_hash_rows(starts), _hash_rows(log.rewards[log.firsts, None]))
-    real = _is_fine(starts).any(axis=1)
+    opening = join(hash_rows(starts), hash_rows(rewards_at(log, log.firsts)[:, None]))
+    prints = Prints(log, starts, opening)
+    by_start = log.rewards is not None and not log.trials
+    real = (is_fine(starts).sum(axis=1) > 0) & by_start
     distinctive = real & _never_by_chance(opening[real])
-    ids = opening
-    if not distinctive.all():
-        ids = np.where(distinctive, opening, _in_context(log, opening))
-    distinct = _join(ids, _occurrence(ids))
-    return distinct, np.where(distinctive, ids, distinct)
+    singular = prints.singular()
+    if distinctive.all():
+        keys = opening
+    elif singular.all() and not by_start:
+        keys = prints.content
+    else:
+        keys = np.where(distinctive, opening, _in_context(log, prints))
+    ids = numbered(keys)
+    told_apart = len(np.unique(opening[real])) == len(np.unique(prints.content[real]))
+    aliases = [
+        np.where(real & singular & told_apart, numbered(opening), ids),
+        np.where(singular, numbered(prints.content), ids),
+    ]
+    pasted = int(pd.Series(opening[kept][distinctive[kept]]).duplicated().sum())
+    copies = prints.copies(kept) or pasted
+    doubt = _repeats(len(ids[kept]), copies, prints.replayed_starts(kept))
+    return Identity(ids[kept], np.column_stack(aliases)[kept], copies, doubt)
 
 
-def _in_context(log: Log, opening: np.ndarray) -> np.ndarray:
-    steps = _hash_rows(log.rewards[:, None])
-    if log.domain is not None:
-        steps = _join(steps, _hash_rows(log.observations))
-    places = (np.arange(len(steps)) - np.repeat(log.firsts, log.lengths)).astype(np.uint64)
-    content = _join(opening, np.add.reduceat(_join(steps, places), log.firsts))
-    changes = np.concatenate([[False], steps[1:] != steps[:-1]]) & (places > 0)
-    eventful = np.add.reduceat(changes.astype(np.int64), log.firsts) >= _EVENTS
+def _repeats(n: int, copies: int, starts: int) -> str:
+    if copies:
+        return (
+            f"{copies:,} episode(s) of the {n:,} are copies of others, which chance does not "
+            "explain. The episodes are then not independent, and the guarantee may hold for no "
+            "others than these. Remove the copies; if runs shared a seed, give each its own."
+        )
+    if starts:
+        return (
+            f"The {n:,} episodes replay the same {starts:,} starts, so they are not independent, "
+            "and the guarantee is about those starts alone. For others, draw each start afresh."
+        )
+    return ""
+
+
+def _in_context(log: Log, prints: Prints) -> np.ndarray:
+    steps, content = prints.in_full
+    changes = np.concatenate([[False], steps[1:] != steps[:-1]])
+    changes[log.firsts] = False
+    eventful = np.add.reduceat(changes, log.firsts, dtype=np.int64) >= _EVENTS
     eventful &= _never_by_chance(content[eventful])
 
     # With few different episodes, two logs could hold the same ones, though not in one order.
-    varied = len(np.unique(content)) >= _DISTINCT_IN_RUN
-    whole = content if varied else _join(content, np.arange(len(content), dtype=np.uint64))
-    ids = np.where(eventful, content, _join(content, _mix(whole).sum(keepdims=True)))
-    if len(content) >= _RUN:
-        runs = sliding_window_view(content, _RUN)
-        distinct = 1 + np.count_nonzero(np.diff(np.sort(runs, axis=1), axis=1), axis=1)
-        chosen = np.flatnonzero((distinct >= _DISTINCT_IN_RUN) & (runs[:, 0] % 2 == 0))
-        ids[chosen] = _join(runs[chosen], np.arange(_RUN, dtype=np.uint64)).sum(axis=1)
+    varied = len(np.unique(content)) >= DISTINCT_IN_RUN
+    whole = content if varied else join(content, np.arange(len(content), dtype=np.uint64))
+    ids = np.where(eventful, content, join(content, mix(whole).sum(keepdims=True)))
+    firsts, runs = varied_runs(content)
+    chosen = content[firsts] % np.uint64(2) == 0
+    ids[firsts[chosen]] = runs[chosen]
     return ids
 
 
 def _never_by_chance(keys: np.ndarray) -> bool:
     """Whether keys repeat only in stretches, as where one export was pasted after another."""
     repeated = pd.Series(keys).duplicated(keep=False).to_numpy()
-    pairs = pd.Series(_join(keys[:-1], keys[1:])).duplicated(keep=False).to_numpy()
+    pairs = pd.Series(join(keys[:-1], keys[1:])).duplicated(keep=False).to_numpy()
     in_stretch = np.append(pairs, False) | np.insert(pairs, 0, False)
     return not (repeated & ~in_stretch).any() and 4 * len(np.unique(keys)) > len(keys)
-
-
-def _is_fine(values: np.ndarray) -> np.ndarray:
-    """Mark numbers that take more than three significant digits and are not whole."""
-    values = np.abs(values.astype(float))
-    with np.errstate(all="ignore"):
-        digits = values / 10 ** (np.floor(np.log10(values)) - 2)
-        return (np.abs(digits - np.round(digits)) > 1e-3) & (values % 1 > 0)
-
-
-def _occurrence(keys: np.ndarray) -> np.ndarray:
-    return pd.Series(keys).groupby(keys).cumcount().to_numpy(dtype=np.uint64)
-
-
-def _hash_rows(values: np.ndarray) -> np.ndarray:
-    total = np.zeros(len(values), dtype=np.uint64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for column in values.T:
-            single = column.astype(np.float32) + np.float32(0)  # -0 becomes 0.
-            total += _mix(single.view(np.uint32).astype(np.uint64))
-    return total
-
-
-def _join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return _mix(_mix(first) + second)
-
-
-def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function. Models store these ids, so it must never change."""
-    bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

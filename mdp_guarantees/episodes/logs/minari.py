@@ -2,26 +2,52 @@
 
 import json
 import math
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import spaces
 
 from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
-from mdp_guarantees.episodes.logs.log import Log, domain_of, listing
+from mdp_guarantees.episodes.logs.log import Log, domain_of, listing, with_success
 from mdp_guarantees.episodes.logs.minari_files import (
     Arrays,
     arrow_episodes,
-    decode_image,
     hdf5_episodes,
 )
-from mdp_guarantees.episodes.logs.stores import as_damage
+from mdp_guarantees.episodes.logs.roles import SUCCESS_KEYS
+from mdp_guarantees.episodes.logs.stores import as_damage, read_json
 from mdp_guarantees.errors import warn
-from mdp_guarantees.files.unpacking import read_bytes
+from mdp_guarantees.files.pictures import as_picture
+from mdp_guarantees.files.unpacking import FileError
 
 _MOST_VALUES = 2**24
+
+
+@dataclass
+class _About:
+    observation_space: str
+    data_format: str = "hdf5"
+    total_episodes: int | None = None
+    env_spec: str | None = None
+
+
+@dataclass
+class _Spec:
+    id: str | None = None
+    max_episode_steps: int | None = None
+
+
+@dataclass
+class _Space:
+    type: str
+    subspaces: "dict[str, _Space] | list[_Space]" = field(default_factory=list)
+    n: int | list[int] = 0
+    nvec: object = 0
+    start: object = 0
+    shape: tuple[int, ...] = ()
+    dtype: str = "int8"
 
 
 def find_minari(path: Path) -> Path | None:
@@ -36,23 +62,24 @@ def find_minari(path: Path) -> Path | None:
 def read_minari(folder: Path) -> Log:
     """Read a data set in the hdf5, arrow or parquet format."""
     with as_damage(str(folder), "a Minari data set"):
-        about = json.loads(read_bytes(str(folder / "metadata.json")))
-        form = about.get("data_format", "hdf5")
+        about = read_json(folder / "metadata.json", _About)
+        form = about.data_format
         if form not in ("hdf5", "arrow", "parquet"):
             raise TypeError(f"its format is {form!r}")
-        space = _space(json.loads(about["observation_space"]))
+        space = _space(msgspec.convert(json.loads(about.observation_space), _Space))
         domain = domain_of(space)
         if form == "hdf5":
-            episodes = list(hdf5_episodes(str(folder / "main_data.hdf5"), domain is None))
+            named = dict(hdf5_episodes(str(folder / "main_data.hdf5"), domain is None))
         else:
-            episodes = list(arrow_episodes(folder, form, domain is None))
+            named = dict(arrow_episodes(folder, form, domain is None))
+        episodes = list(named.values())
         lengths = np.array([len(episode["rewards"]) for episode in episodes], dtype=np.int64)
         if not (len(episodes) and lengths.all()):
-            raise ValueError(f"{folder} has no episodes, or one of no steps. Create it again.")
-        if about.get("total_episodes", len(episodes)) != len(episodes):
+            raise FileError(f"{folder} has no episodes, or one of no steps. Create it again.")
+        if about.total_episodes not in (None, len(episodes)):
             warn(
                 f"{folder} holds {len(episodes):,} episodes, but its metadata.json says "
-                f"{about['total_episodes']}. If some were removed by their outcome, the rest "
+                f"{about.total_episodes}. If some were removed by their outcome, the rest "
                 "are biased."
             )
         observations, finals = np.empty((lengths.sum(), 0)), None
@@ -64,9 +91,9 @@ def read_minari(folder: Path) -> Log:
             observations = np.concatenate([row[:-1] for row in rows])
             finals = np.array([row[-1] for row in rows])
         starts = [_start(space, episode, "observations") for episode in episodes]
-        spec = json.loads(about.get("env_spec") or "{}")
+        spec = msgspec.convert(json.loads(about.env_spec or "{}"), _Spec)
         infos = _infos(episodes)
-        return Log(
+        log = Log(
             form=f"Minari, {form}",
             understood=_understood(spec, domain.observation_names if domain else [], infos),
             rewards=np.concatenate(
@@ -80,32 +107,36 @@ def read_minari(folder: Path) -> Log:
             raw_start=starts.__getitem__,
             actions=_actions(episodes),
             infos=infos,
-            env_id=str(spec["id"]) if spec.get("id") else None,
-            step_limit=int(spec.get("max_episode_steps") or 0) or None,
+            names=np.array(list(named)),
+            env_id=spec.id,
+            step_limit=spec.max_episode_steps,
         )
+    flag = next((key for key in SUCCESS_KEYS if key in infos), None)
+    return log if flag is None else with_success(log, infos[flag] == 1)
 
 
-def _understood(spec: Mapping[str, Any], names: list[str], infos: Arrays) -> dict[str, str]:
-    found = {"env": str(spec.get("id") or ""), "obs": listing(names), "info": listing(list(infos))}
+def _understood(spec: _Spec, names: list[str], infos: Arrays) -> dict[str, str]:
+    found = {"env": spec.id or "", "obs": listing(names), "info": listing(list(infos))}
     return {role: text for role, text in found.items() if text}
 
 
-def _space(about: Mapping[str, Any]) -> spaces.Space:
+def _space(about: _Space) -> spaces.Space:
     """Build as much of a space as names and features depend on: limits are left out."""
-    kind = about["type"]
-    if kind == "Dict":
-        return spaces.Dict({key: _space(part) for key, part in about["subspaces"].items()})
-    if kind == "Tuple":
-        return spaces.Tuple(map(_space, about["subspaces"]))
-    if kind == "Discrete" and about["n"] > 0:
-        return spaces.Discrete(int(about["n"]), start=int(about.get("start", 0)))
-    if kind == "MultiDiscrete" and np.all(np.array(about["nvec"]) > 0):
-        return spaces.MultiDiscrete(about["nvec"], start=about.get("start"))
+    kind, parts = about.type, about.subspaces
+    if kind == "Dict" and isinstance(parts, dict):
+        return spaces.Dict({key: _space(part) for key, part in parts.items()})
+    if kind == "Tuple" and isinstance(parts, list):
+        return spaces.Tuple(map(_space, parts))
+    start = np.array(about.start or 0)
+    if kind == "Discrete" and isinstance(about.n, int) and about.n > 0:
+        return spaces.Discrete(about.n, start=int(start))
+    if kind == "MultiDiscrete" and ((counts := np.array(about.nvec)) > 0).all():
+        return spaces.MultiDiscrete(counts, start=np.broadcast_to(start, counts.shape))
     if kind in ("Box", "MultiBinary"):
-        shape = tuple(map(int, np.ravel(about["shape" if kind == "Box" else "n"])))
+        shape = about.shape if kind == "Box" else tuple(map(int, np.ravel(about.n)))
         if math.prod(shape) > _MOST_VALUES:
             raise TypeError(f"an observation of shape {shape} is too large")
-        return spaces.Box(0, 1, shape, np.dtype(about.get("dtype", "int8")).type)
+        return spaces.Box(0, 1, shape, np.dtype(about.dtype).type)
     return spaces.Text(1)
 
 
@@ -117,7 +148,7 @@ def _rows(episode: Arrays, paths: list[str], extra: int = 0) -> np.ndarray:
     return np.hstack([episode[path].reshape(n_rows, -1).astype(float) for path in paths])
 
 
-def _start(space: spaces.Space, episode: Arrays, path: str) -> Any:
+def _start(space: spaces.Space, episode: Arrays, path: str) -> object:
     if isinstance(space, spaces.Dict):
         return {key: _start(part, episode, f"{path}/{key}") for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -130,7 +161,7 @@ def _start(space: spaces.Space, episode: Arrays, path: str) -> Any:
         and len(space.shape or ()) > 1
         and first[:3].tobytes() == b"\xff\xd8\xff"
     )
-    return np.reshape(decode_image(first) if is_jpeg else first, space.shape or ())[()]
+    return np.reshape(as_picture(bytes(first)) if is_jpeg else first, space.shape or ())[()]
 
 
 def _actions(episodes: list[Arrays]) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,32 +27,71 @@ class Order:
     lengths: np.ndarray
     names: np.ndarray
 
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """(n,), the index of each episode's first step."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def lasts(self) -> np.ndarray:
+        """(n,), the index of each episode's last step."""
+        return self.firsts + self.lengths - 1
+
+    def filed(self, indices: np.ndarray) -> np.ndarray:
+        """Return the table's rows for several steps."""
+        return indices if isinstance(self.rows, slice) else self.rows[indices]
+
     def row(self, index: int) -> int:
         """Return the table's row for a step."""
         return index if isinstance(self.rows, slice) else int(self.rows[index])
 
     def episode(self, index: int) -> str:
         """Name the episode that a step belongs to."""
-        position = np.searchsorted(np.cumsum(self.lengths), index, side="right")
+        position = np.searchsorted(self.lasts, index)
         return f"episode {self.names[position]!s:.60}"
 
 
 def find_order(
-    table: Table, episode: str | None, step: str | None, flags: Mapping[str, np.ndarray]
+    table: Table,
+    episode: str | None,
+    step: str | None,
+    flags: Mapping[str, np.ndarray],
+    times: np.ndarray | None = None,
 ) -> Order:
-    """Sort the rows, and refuse a repeated or a missing step."""
+    """Sort the rows by step or else by time, and refuse a repeated or a missing step."""
     steps = None if step is None else _whole_numbers(table, step)
-    codes, names = _unnamed(table, steps, flags) if episode is None else _episodes(table, episode)
+    times = times if steps is None else None
+    codes, names = (
+        _unnamed(table, steps, times, flags) if episode is None else _episodes(table, episode)
+    )
     later = codes[1:] > codes[:-1]
     same = codes[1:] == codes[:-1]
     if (later | (same if steps is None else same & (steps[1:] >= steps[:-1]))).all():
         rows: np.ndarray | slice = slice(None)
+        lengths = np.diff(np.flatnonzero(later), prepend=-1, append=len(later))
     else:
         rows = np.argsort(codes, kind="stable") if steps is None else _sort(codes, steps)
-    order = Order(rows, np.bincount(codes), names)
+        lengths = np.bincount(codes)
+    order = Order(rows, lengths, names)
     if steps is not None:
         _check_steps(table, order, steps[rows], str(step))
-    return order
+    return order if times is None else _by_time(table, order, codes, times)
+
+
+def _by_time(table: Table, order: Order, codes: np.ndarray, times: np.ndarray) -> Order:
+    """Sort rows that are shuffled. A clock that falls back only here and there was reset."""
+    within = np.diff(codes[order.rows]) == 0
+    back = within & (np.diff(times[order.rows]) < 0)
+    if not back.any():
+        return order
+    rows = np.lexsort((times, codes))
+    if 4 * back.sum() > within.sum() and (np.diff(times[rows]) > 0)[within].all():
+        return Order(rows, order.lengths, order.names)
+    index = int(back.argmax()) + 1
+    raise ValueError(
+        f"{table.where(order.row(index))}: time runs backwards in {order.episode(index)}. If a new "
+        "trial begins there, give it an id or a file of its own; otherwise sort the rows by time."
+    )
 
 
 def _sort(codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -100,14 +140,26 @@ def _episodes(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _unnamed(
-    table: Table, steps: np.ndarray | None, flags: Mapping[str, np.ndarray]
+    table: Table,
+    steps: np.ndarray | None,
+    times: np.ndarray | None,
+    flags: Mapping[str, np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
     begins = np.zeros(len(table), dtype=bool)
     for flag in flags.values():
         begins[1:] |= flag[:-1]
     if steps is not None:
         begins[1:] |= steps[1:] == steps[0]
-    if not begins.any():
+    if times is not None:
+        back, elapsed = times[1:] < times[:-1], times - times.min()
+        if (late := back & (elapsed[1:] > elapsed[:-1] / 2)).any():
+            raise ValueError(
+                f"{table.where(int(late.argmax()) + 1)}: time runs backwards, but not to where a "
+                "trial begins. Sort the rows by time. Or is there an episode column? "
+                f"{how_to_name('episode')}"
+            )
+        begins[1:] |= back
+    elif not begins.any():
         raise ValueError(
             f"{table.path} has no flag or step that marks where an episode ends, so it needs an "
             f"episode column. {how_to_name('episode')}"
@@ -117,7 +169,7 @@ def _unnamed(
 
 
 def _check_steps(table: Table, order: Order, steps: np.ndarray, column: str) -> None:
-    firsts = np.cumsum(order.lengths) - order.lengths
+    firsts = order.firsts
     wrong = steps[1:] - steps[:-1] != 1
     runs_on = len(firsts) > 1 and not wrong.any()  # One counter for the whole log.
     wrong[firsts[1:] - 1] = False

@@ -1,14 +1,17 @@
-"""Observations and actions in a table of steps, as columns of numbers."""
+"""Observations, actions and times in a table of steps, as columns of numbers."""
 
 import re
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from mdp_guarantees.envs.words import plain_word
+from mdp_guarantees.episodes.logs.roles import UNITS
 from mdp_guarantees.files.columns import Table, plain_name
 
 MAX_CATEGORIES = 64
+_EPOCH = 1e11  # A time since 1970 is past this only in a unit smaller than seconds.
 
 
 def read_vectors(
@@ -33,6 +36,31 @@ def read_vectors(
             raise ValueError(f"{table.path} gives {min(twice)} twice. Rename or remove one.")
         values |= parts
     return values
+
+
+def read_times(table: Table, column: str) -> np.ndarray:
+    """Return a clock in seconds (N,), from numbers, dates in ISO form, or times of day."""
+    cells = table.frame[column]
+    if cells.dtype.kind not in "mM" and table.is_numeric(column):
+        values = table.numbers(column)
+        unit = UNITS.get(plain_name(column).rpartition("_")[2])
+        if unit is None:
+            unit = next((one for one in UNITS.values() if values.min() * one < _EPOCH), 1.0)
+        return values if unit == 1 else (values - values.min()) * unit
+    if cells.dtype.kind not in "mM":
+        texts = cells.astype(str).str.strip().str.replace(",", ".")
+        if re.match(r"\d+:|\d+ days", str(texts.iloc[0])):
+            cells = pd.to_timedelta(texts, errors="coerce")
+        else:
+            cells = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+    if cells.hasnans:
+        row = int(cells.isna().to_numpy().argmax())
+        raise ValueError(
+            f"{table.where(row)}: {column} is {str(table.frame[column].iloc[row])[:40]!r}, but "
+            "must be seconds, or a time such as 2024-05-03 14:30:00.25. If the rows are in order "
+            "and need no clock, give --column step= with no name."
+        )
+    return (cells - cells.min()).dt.total_seconds().to_numpy()
 
 
 def _indicators(table: Table, column: str, name: str) -> dict[str, np.ndarray]:

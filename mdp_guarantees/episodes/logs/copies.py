@@ -1,0 +1,153 @@
+"""Telling copies of episodes from the repeats that chance gives in a small or a rounded world.
+
+Equal episodes are copies where chance cannot explain them:
+
+- they hold real numbers that no other episode has;
+- nearly every episode comes a multiple of k times. Chance gives Poisson counts, of which at
+  most half are even, and fewer still are multiples of a larger k;
+- they are far too unlikely to come twice, by the log's own frequencies of each step;
+- a long and varied run of episodes comes twice.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import stats
+
+from mdp_guarantees.episodes.logs.hashing import hash_rows, hash_steps, join, rewards_at
+from mdp_guarantees.episodes.logs.log import Log
+
+# A run of 16 with 12 different episodes has a chance of at most about 12**-16.
+_RUN, DISTINCT_IN_RUN = 16, 12
+_SKETCH = (0.25, 0.5, 1)  # The shares of an episode at which steps are compared, beside its first.
+_FEW_PRESETS = 20  # So few real-valued episodes may be all that a deterministic system has.
+_BY_CHANCE = 1e-5
+_MODELLED_STEPS = 100_000
+
+
+class Prints:
+    """What is compared of each episode of a log.
+
+    Attributes:
+        continuous: The log holds real numbers that differ in nearly all of its distinct episodes.
+        content: (n,), a hash of each episode: of a few of its steps if the log is continuous,
+            since they say as much as all, and otherwise of all.
+    """
+
+    def __init__(self, log: Log, starts: np.ndarray, opening: np.ndarray) -> None:
+        self._log, self._opening, self._starts = log, opening, hash_rows(starts)
+        self._real = is_fine(starts).any(axis=1).mean() > 0.5
+        self.content = join(opening, log.lengths.astype(np.uint64))
+        for share in _SKETCH:
+            rows = log.firsts + (share * (log.lengths - 1)).astype(np.int64)
+            last = np.column_stack([rewards_at(log, rows), log.observations[rows]])
+            self.content = join(self.content, hash_rows(last))
+        distinct = np.unique(self.content, return_index=True)[1]
+        self.continuous = (self._real or self._is_noisy(self.content)) and any(
+            is_fine(values).mean() > 0.5 and len(pd.unique(values)) >= 0.9 * len(values)
+            for values in (*starts[distinct].T, *last[distinct].T)
+        )
+        if not self.continuous:
+            self.content = self.in_full[1]
+
+    @cached_property
+    def in_full(self) -> tuple[np.ndarray, np.ndarray]:
+        """A hash of each step, (N,), and of each whole episode, (n,)."""
+        steps, episodes = hash_steps(self._log)
+        return steps, join(self._opening, episodes)
+
+    def copies(self, kept: slice) -> int:
+        """Count the episodes of a stretch that repeat another more than chance explains."""
+        content = self.content[kept]
+        _, distinct, counts = np.unique(content, return_index=True, return_counts=True)
+        repeats = len(content) - len(counts)
+        if repeats == 0:
+            return 0
+        if self.continuous and (len(counts) >= _FEW_PRESETS or 3 * repeats <= len(counts)):
+            return repeats
+        if found := _multiplied(counts):
+            return found
+        if not self.continuous:
+            rare = counts[self._surprise[kept][distinct] > np.log(100 * len(content))]
+            if (rare > 1).sum() >= max(5, len(rare) / 20):
+                return int((rare - 1).sum())
+        firsts, runs = varied_runs(content)
+        again = firsts[pd.Series(runs).duplicated().to_numpy()]
+        return len(np.unique(again[:, None] + np.arange(_RUN)))
+
+    def replayed_starts(self, kept: slice) -> int:
+        """Count the real-valued starts of a stretch if each was played a set number of times."""
+        counts = np.unique(self._starts[kept], return_counts=True)[1]
+        return len(counts) if self._real and _multiplied(counts) else 0
+
+    def singular(self) -> np.ndarray:
+        """Mark the episodes (n,) that an independent log would not hold too."""
+        _, kinds, counts = np.unique(self.content, return_inverse=True, return_counts=True)
+        n = len(kinds)
+        if self.continuous:
+            return np.full(n, 2 * len(counts) > n or _multiplied(counts) > 0)
+        unlikely = self._surprise > max(25, 2 * np.log(n) + 12)
+        return unlikely & ((counts[kinds] == 1) | (self.copies(slice(None)) > 0))
+
+    def _is_noisy(self, content: np.ndarray) -> bool:
+        """Whether one start was ever followed by different episodes."""
+        return len(pd.unique(self._starts)) < len(pd.unique(content))
+
+    @cached_property
+    def _surprise(self) -> np.ndarray:
+        """Minus the log of each episode's chance, (n,), as a Markov chain that changes with time.
+
+        Only the first steps count, so it errs low. Where no other kind of episode was in the same
+        state, the chance is the rate at which those that do share a state go on alike.
+        """
+        log = self._log
+        if not self._is_noisy(self.content):
+            return np.zeros(len(self.content))
+        _, distinct, kinds, counts = np.unique(self.content, True, True, True)
+        lengths = np.minimum(log.lengths[distinct], max(4, _MODELLED_STEPS // len(distinct)))
+        firsts = np.cumsum(lengths) - lengths
+        places = np.arange(lengths.sum()) - np.repeat(firsts, lengths)
+        steps = self.in_full[0][np.repeat(log.firsts[distinct], lengths) + places]
+        before = join(
+            np.where(places > 0, np.roll(steps, 1), np.uint64(0)), places.astype(np.uint64)
+        )
+        states, moves = pd.factorize(before)[0], pd.factorize(join(before, steps))[0]
+        weights = np.repeat(counts, lengths)
+        chance = np.bincount(moves, weights)[moves] / np.bincount(states, weights)[states]
+        beside, alike = np.bincount(states)[states] - 1, np.bincount(moves)[moves] - 1
+        pooled = (np.bincount(places, alike) + 4) / (np.bincount(places, beside) + 4)
+        chance = np.where(beside > 0, chance, pooled[places])
+        return -np.add.reduceat(np.log(chance), firsts)[kinds]
+
+
+def _multiplied(counts: np.ndarray) -> int:
+    """Count the copies if too many of the counts of distinct episodes are multiples of one k."""
+    best = (_BY_CHANCE, 0)
+    for k in sorted({*range(2, 11), int(np.bincount(counts).argmax())} - {1}):
+        multiples = counts[counts % k == 0]
+        most = max(1 / k, 0.45 / np.sqrt(k)) + 0.02  # Of a Poisson count above 0, at any mean.
+        if len(multiples) > most * len(counts):
+            chance = stats.binom.sf(len(multiples) - 1, len(counts), most)
+            if chance <= best[0]:
+                best = chance, int(multiples.sum() - multiples.sum() // k)
+    return best[1]
+
+
+def varied_runs(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each run of episodes that chance would not repeat begins, and its hash."""
+    if len(content) < _RUN:
+        return np.empty(0, np.int64), np.empty(0, np.uint64)
+    runs = sliding_window_view(content, _RUN)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(runs, axis=1), axis=1), axis=1)
+    firsts = np.flatnonzero(distinct >= DISTINCT_IN_RUN)
+    return firsts, join(runs[firsts], np.arange(_RUN, dtype=np.uint64)).sum(axis=1)
+
+
+def is_fine(values: np.ndarray) -> np.ndarray:
+    """Mark numbers that take more than three significant digits and are not whole."""
+    values = np.abs(values.astype(float))
+    with np.errstate(all="ignore"):
+        digits = values / 10 ** (np.floor(np.log10(values)) - 2)
+        return (np.abs(digits - np.round(digits)) > 1e-3) & (values % 1 > 0)

@@ -1,0 +1,188 @@
+"""Parquet files and Arrow tables, whose cells may hold lists and records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mdp_guarantees.errors import import_extra
+from mdp_guarantees.files.columns import MAX_COLUMNS, Table, check_shape
+from mdp_guarantees.files.frames import shape_of
+from mdp_guarantees.files.pictures import as_picture, is_encoded, is_picture
+from mdp_guarantees.files.unpacking import FileError, check_bytes
+
+if TYPE_CHECKING:
+    import pyarrow.parquet
+
+_BATCH = 64
+
+
+def import_arrow(module: str = "pyarrow") -> ModuleType:
+    """Import pyarrow or a part of it, or say how to install it."""
+    return import_extra(module, extra="parquet", purpose="Reading Parquet or Arrow")
+
+
+class Parquet:
+    """A Parquet file, of which only the columns that are asked for are read.
+
+    Args:
+        data: The file's content, if it cannot be read in place.
+    """
+
+    def __init__(self, path: str, data: bytes | None = None) -> None:
+        self.path, self._data = path, data
+        self._metadata: pyarrow.parquet.FileMetaData = None
+        with self._open() as file:
+            self._metadata, self.schema = file.metadata, file.schema_arrow
+            self.names: list[str] = self.schema.names
+        self.n_rows: int = self._metadata.num_rows
+        check_shape(path, self.n_rows, self._metadata.num_columns)
+        if len(set(self.names)) < len(self.names):
+            raise FileError(f"{path} has two columns of one name. Rename one.")
+
+    def pictures(self, known: Sequence[str] = ()) -> list[str]:
+        """Name the columns that hold pictures: those `known`, and others by their first cell."""
+        types, found = import_arrow().types, list(known)
+        with self._open() as file:
+            for field in (
+                field for field in self.schema if self.n_rows and field.name not in known
+            ):
+                name, kind = field.name, getattr(field.type, "storage_type", field.type)
+                if types.is_struct(kind) and {part.name for part in kind} == {"bytes", "path"}:
+                    found.append(name)
+                elif types.is_binary(kind) or (_is_list(kind) and _is_list(kind.value_type)):
+                    (cell,) = next(file.iter_batches(1, columns=[name]))[0].to_pylist()
+                    found += [name] * (is_encoded(cell) or is_picture(name, shape_of(cell)))
+        return found
+
+    def read(self, names: Sequence[str]) -> "pyarrow.Table":
+        """Return these columns, if they are within the limits."""
+        about, chunks = self._metadata, []
+        with self._open() as file:
+            leaves = [
+                leaf for leaf, path in enumerate(file.reader.column_paths) if path[0] in names
+            ]
+            for index in range(about.num_row_groups):
+                # pyarrow aborts the process on a column's damaged metadata, unless a reader
+                # meets it first.
+                next(file.iter_batches(1, [index], names, use_threads=False), None)
+                chunks += [about.row_group(index).column(leaf) for leaf in leaves]
+            sizes = (max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+            check_bytes(self.path, sum(sizes))
+            texts = [c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY"]
+        # As dictionaries, texts that repeat take no more room than they do in the file.
+        with self._open(texts) as file:
+            return file.read(names, use_threads=False)
+
+    def picture(self, name: str, row: int) -> np.ndarray:
+        """Return the picture of a row. Its column is read a few rows at a time, and not kept."""
+        about = self._metadata
+        ends = np.cumsum([about.row_group(i).num_rows for i in range(about.num_row_groups)])
+        group = int(np.searchsorted(ends, row, side="right"))
+        batch, place = divmod(int(row - ends[group]) + about.row_group(group).num_rows, _BATCH)
+        with self._open() as file:
+            cells = next(islice(file.iter_batches(_BATCH, [group], [name]), batch, None))[0]
+            return as_picture(cells[place].as_py())
+
+    @contextmanager
+    def _open(self, texts: Sequence[str] = ()) -> Iterator["pyarrow.parquet.ParquetFile"]:
+        arrow, opener = import_arrow(), import_arrow("pyarrow.parquet").ParquetFile
+        try:
+            with (
+                arrow.memory_map(self.path)
+                if self._data is None
+                else arrow.BufferReader(self._data)
+            ) as source:
+                yield opener(source, metadata=self._metadata, read_dictionary=texts)
+        except (arrow.ArrowException, KeyError, OSError, StopIteration, UnicodeError) as error:
+            raise FileError(
+                f"{self.path} is a damaged Parquet file: {error}. Copy it again."
+            ) from error
+
+
+def read_parquet(path: str, data: bytes | None = None) -> Table:
+    """Read a Parquet file, but for its pictures."""
+    file = Parquet(path, data)
+    pictures = {name: partial(file.picture, name) for name in file.pictures()}
+    frame = arrow_frame(path, file.read([n for n in file.names if n not in pictures]))
+    return Table(
+        path, frame, np.arange(1, len(frame) + 1), "Parquet", unit="row", pictures=pictures
+    )
+
+
+def arrow_frame(path: str, table: "pyarrow.Table") -> pd.DataFrame:
+    """Give each value of an Arrow table's records and equally long lists a column."""
+    try:
+        columns = [
+            leaf
+            for name, column in zip(table.column_names, table.columns, strict=True)
+            for leaf in _leaves(name.strip(), whole(column))
+        ]
+    except (import_arrow().ArrowException, UnicodeError) as error:
+        raise FileError(f"{path} is a damaged Parquet file: {error}. Copy it again.") from error
+    if len(dict(columns)) < len(columns):
+        raise FileError(f"{path} has two columns of one name. Rename one.")
+    return pd.DataFrame(dict(columns), copy=False)
+
+
+def whole(column: "pyarrow.ChunkedArray") -> "pyarrow.Array":
+    """Return a column in one piece, with no copy if it is in one already."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def arrow_numbers(column: "pyarrow.Array") -> np.ndarray | None:
+    """Return numbers, or equally long lists of them, as (n, ...); None for anything else."""
+    arrow, column = import_arrow(), getattr(column, "storage", column)
+    if _is_list(column.type):
+        size = _size(column)
+        inner = None if not size or column.null_count else arrow_numbers(column.flatten())
+        return None if inner is None else inner.reshape(len(column), size, *inner.shape[1:])
+    if arrow.types.is_boolean(column.type):
+        column = column.cast(arrow.float32()) if column.null_count else column
+    elif not (arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type)):
+        return None
+    return column.to_numpy(zero_copy_only=False)
+
+
+def holds_numbers(kind: "pyarrow.DataType") -> bool:
+    """Whether a type is that of numbers, or of lists of them."""
+    return (
+        holds_numbers(kind.value_type)
+        if _is_list(kind)
+        else import_arrow().types.is_primitive(kind)
+    )
+
+
+def _leaves(name: str, column: "pyarrow.Array") -> Iterator[tuple[str, np.ndarray | pd.Series]]:
+    arrow, column = import_arrow(), getattr(column, "storage", column)
+    if arrow.types.is_struct(column.type):
+        for field, part in zip(column.type, column.flatten(), strict=True):
+            yield from _leaves(f"{name}_{field.name}", part)
+    elif _is_list(column.type) and _size(column) > MAX_COLUMNS:
+        return
+    elif (numbers := arrow_numbers(column)) is not None:
+        for index in np.ndindex(numbers.shape[1:]):
+            yield "_".join([name, *map(str, index)]), numbers[:, *index]
+    elif _is_list(column.type):
+        element = import_arrow("pyarrow.compute").list_element
+        for place in range(_size(column)):
+            yield from _leaves(f"{name}_{place}", element(column, place))
+    elif not arrow.types.is_nested(column.type):
+        yield name, column.to_pandas()
+
+
+def _is_list(kind: "pyarrow.DataType") -> bool:
+    types = import_arrow().types
+    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+
+
+def _size(column: "pyarrow.Array") -> int:
+    """Return the length of every list, or 0 if they differ."""
+    compute = import_arrow("pyarrow.compute")
+    ends = compute.min_max(compute.list_value_length(column)).as_py()
+    return ends["min"] if ends["min"] and ends["min"] == ends["max"] else 0
