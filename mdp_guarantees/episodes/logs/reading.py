@@ -213,11 +213,14 @@ def _read_folder(folder: Path, request: Request) -> Log:
     if len(arrays) > max(1, len(tables)):
         return read_array_files(folder, arrays, request)
     if files := tables or (not arrays and trial_files(folder, TEXTS)):
-        return read_trials(folder, files, request)
+        log = read_trials(folder, files, request)
+        if len(files) > 1 or len(log.lengths) == 1:
+            return log
+    inside = next(iter((tables | arrays).values()), None)
     raise ValueError(
-        f"{folder} is a folder, but holds no table for each trial, and is not a data set of "
-        "LeRobot (meta/info.json), Minari (data/metadata.json) or imitation (state.json). Give "
-        "the folder of one data set, or a file."
+        f"{folder} is a folder, but not a Minari data set (data/metadata.json), nor one of LeRobot "
+        "(meta/info.json) or imitation (state.json), and it has no table for each trial. Give the "
+        f"folder of one data set, or a file{f' such as {inside}' if inside else ''}."
     )
 
 
