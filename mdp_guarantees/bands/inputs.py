@@ -56,7 +56,7 @@ def inputs_of_episodes(
     twins = None if simulated is None else simulated_like(episodes, simulated)
     card = Card.of(episodes, followed, n_calibration=0, seed=0, simulated=twins)
     if any(one.lacks_last_value(episodes).any() for one in followed):
-        card = card.noting(_NO_LAST_VALUE)
+        card = replace(card, blind_end=cut == "while-running").noting(_NO_LAST_VALUE)
     # Simulated episodes only train, so those that were cut may always give what they have.
     extra = None if twins is None else (twins.starts, values(twins, cut or "miss"))
     return _inputs(episodes.starts, real, card, bounds, groups, extra)

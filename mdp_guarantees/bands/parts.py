@@ -58,7 +58,9 @@ class Parts(Calibrated):
         among = " of any one group" if self.grouping else ""
         if self.card.source and self.card.source.reset_options:
             among += f" that begin with {self.card.source.reset_words}"
-        return replace(self.spec, delta=delta).promise(subject, self.horizon, among)
+        promise = replace(self.spec, delta=delta).promise(subject, self.horizon, among)
+        blind = " It covers every step but an episode's last, whose observation the log lacks."
+        return promise + blind * self.card.blind_end
 
     def check_functions(self) -> None:
         """Refuse, before episodes are collected, a model that lacks a user's function."""

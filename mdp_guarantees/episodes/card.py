@@ -20,11 +20,13 @@ from mdp_guarantees.errors import warn
 from mdp_guarantees.files.references import missing_function
 from mdp_guarantees.storage.archive import Arrays, as_damage, require
 from mdp_guarantees.storage.card import CardKeys
+from mdp_guarantees.trees.arrays import stored as stored_array
 from mdp_guarantees.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "quantile-forest", "numba")
 # A few far starts in a batch are what heavy tails give, and the guarantee allows for them.
 _ODD_SHARE = 0.2
+_SOME_STARTS = 64
 
 
 @cache
@@ -48,7 +50,10 @@ class Card:
         episode_ids: The episodes that the fit saw, which may not be used to check it.
         simulated_ids: The simulated ones that it also trained on.
         start_range: The least and greatest of each feature in the fit, (2, n_features).
-        rounding: The relative error that the format of the fit's log left in its numbers.
+        some_starts: A few of the fit's rows of features, evenly spaced.
+        rounding: The relative error that their format left in the fit's numbers.
+        blind_end: The fit's log had no observation after an episode's last step, so a band on
+            one says nothing from that step on.
         notes: Things that a reader of the results should know.
     """
 
@@ -62,7 +67,9 @@ class Card:
     episode_ids: np.ndarray = field(default_factory=_no_ids, repr=False)
     simulated_ids: np.ndarray = field(default_factory=_no_ids, repr=False)
     start_range: np.ndarray | None = None
+    some_starts: np.ndarray | None = field(default=None, repr=False)
     rounding: float = 0.0
+    blind_end: bool = False
     notes: tuple[str, ...] = ()
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     versions: Mapping[str, str] = field(default_factory=lambda: dict(versions()))
@@ -90,7 +97,6 @@ class Card:
                 "not independent and the guarantee may not hold. Use each episode once."
             )
             warn(notes[0])
-        logged = behaviors if episodes.source.logged else ()
         return cls(
             source=episodes.source,
             behaviors=tuple(behavior.named_by(episodes.source) for behavior in behaviors),
@@ -100,7 +106,7 @@ class Card:
             n_simulated=len(simulated or ()),
             seed=int(seed),
             simulated_ids=simulated.ids if simulated else _no_ids(),
-            rounding=max((behavior.coarseness(episodes) for behavior in logged), default=0.0),
+            rounding=max((behavior.coarseness(episodes) for behavior in behaviors), default=0.0),
             notes=tuple(notes),
         ).narrowed(episodes)
 
@@ -125,7 +131,9 @@ class Card:
     def narrowed(self, episodes: Episodes) -> "Card":
         """Describe a fit on only these of the episodes."""
         extremes = np.array([episodes.starts.min(axis=0), episodes.starts.max(axis=0)])
-        return replace(self, episode_ids=np.unique(known_ids(episodes)), start_range=extremes)
+        some = episodes.starts[:: 1 + (len(episodes) - 1) // _SOME_STARTS].astype(float)
+        ids = np.unique(known_ids(episodes))
+        return replace(self, episode_ids=ids, start_range=extremes, some_starts=some)
 
     def noting(self, *notes: str) -> "Card":
         """Add those of the notes that are not empty."""
@@ -185,7 +193,15 @@ class Card:
                 "compute from episodes. Use evaluate_arrays, or fit it with fit."
             )
         episodes = self.aligned(episodes.shorten(horizon))
-        return np.stack([behavior(episodes, cut) for behavior in self.behaviors], axis=-1)
+        values = np.stack([behavior(episodes, cut) for behavior in self.behaviors], axis=-1)
+        if self.blind_end and cut:
+            values[self.unscored(episodes.lengths, horizon)] = np.nan
+        return values
+
+    def unscored(self, lengths: np.ndarray, horizon: int) -> np.ndarray:
+        """Mark the values, (n, horizon, len(behaviors)), that the fit's log would have lacked."""
+        blind = [self.blind_end and one._reads("obs:") for one in self.behaviors]
+        return (np.arange(1, horizon + 1) >= lengths[:, None])[..., None] & np.array(blind)
 
     def slack(self, episodes: Episodes, values: np.ndarray) -> np.ndarray:
         """Return how far `self.values(episodes)` may be from the fit's by rounding alone."""
@@ -232,6 +248,7 @@ class Card:
             "n_simulated": self.n_simulated,
             "seed": self.seed,
             "rounding": self.rounding,
+            "blind_end": self.blind_end,
             "notes": self.notes,
             "created": self.created,
             "versions": dict(self.versions),
@@ -242,6 +259,8 @@ class Card:
         arrays = {"episode_ids": self.episode_ids}
         if len(self.simulated_ids):
             arrays["simulated_ids"] = self.simulated_ids
+        if self.some_starts is not None:
+            arrays["some_starts"] = self.some_starts
         return arrays if self.start_range is None else arrays | {"start_range": self.start_range}
 
     @classmethod
@@ -262,6 +281,9 @@ class Card:
             seen is None or (seen.shape == (2, keys["n_features"]) and seen.dtype.kind in "biuf"),
             "its range of starts is misshapen",
         )
+        some = None
+        if "some_starts" in arrays:
+            some = stored_array(arrays, "some_starts", np.float64, None, keys["n_features"])
         with as_damage():
             stored = [one.named_by(source) if source else one for one in stored]
         return cls(
@@ -275,7 +297,9 @@ class Card:
             episode_ids=ids.ravel(),
             simulated_ids=simulated.ravel(),
             start_range=seen,
+            some_starts=some,
             rounding=keys["rounding"],
+            blind_end=keys["blind_end"],
             notes=keys["notes"],
             created=keys["created"],
             versions=keys["versions"],

@@ -1,8 +1,7 @@
 """Episodes that are still running: what is known of a behaviour before the end."""
 
 from dataclasses import replace
-from numbers import Real
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -12,12 +11,12 @@ from mdp_guarantees.episodes.source import Source
 
 
 def as_of(episodes: Episodes, step: int, horizon: int) -> Episodes:
-    """Forget all after `step`, and pad to `horizon` as after an end."""
-    known = episodes.shorten(step)
+    """Forget all after `step`, and the success flag; pad to `horizon` as after an end."""
+    known = replace(episodes.shorten(step), success=None)
     if step == horizon:
         return known
 
-    def pad(values: np.ndarray, mode: Any) -> np.ndarray:
+    def pad(values: np.ndarray, mode: Literal["constant", "edge"]) -> np.ndarray:
         return np.pad(values, [(0, 0), (0, horizon - step), (0, 0)][: values.ndim], mode)
 
     has_steps = known.observations.shape[1] > 1
@@ -79,46 +78,3 @@ def check_knowable_unseen(behavior: Behavior, source: Source, horizon: int) -> N
         except ValueError:
             return  # It needs what only a real episode has. A watcher also checks as it goes.
     check_knowable(behavior, samples)
-
-
-class Trace:
-    """The steps of a live episode, recorded as `collect` would record them."""
-
-    def __init__(self, source: Source, horizon: int, start: np.ndarray, observation: Any) -> None:
-        self._source, self._start = source, start
-        self._observations = np.tile(source.encoder.record(observation), (horizon + 1, 1))
-        self._rewards = np.zeros(horizon)
-        self._actions: np.ndarray | None = None
-        self._infos: dict[str, np.ndarray] = {}
-        self._length = 0
-
-    def add(self, observation: Any, reward: float, info: Any, action: Any) -> None:
-        """Record one more step."""
-        step, horizon = self._length, len(self._rewards)
-        self._observations[step + 1] = self._source.encoder.record(observation)
-        self._rewards[step] = reward
-        if action is not None and not isinstance(action, dict | tuple | str):
-            if self._actions is None:
-                self._actions = np.zeros((horizon, np.size(action)), np.float32)
-            self._actions[step] = np.ravel(action)
-        for key, value in (info or {}).items():
-            if isinstance(value, Real | np.bool_):
-                if str(key) not in self._infos:
-                    self._infos[str(key)] = np.full(horizon, np.nan)
-                self._infos[str(key)][step] = value
-        self._length += 1
-
-    def episodes(self, terminated: bool) -> Episodes:
-        """Return the steps so far as a set of one episode, padded to the horizon."""
-        whole = Episodes(
-            starts=self._start[None],
-            rewards=self._rewards[None],
-            lengths=np.array([self._length]),
-            terminated=np.array([terminated]),
-            observations=self._observations[None],
-            ids=np.zeros(1, dtype=np.uint64),
-            source=self._source,
-            actions=None if self._actions is None else self._actions[None],
-            infos={key: values[None] for key, values in self._infos.items()},
-        )
-        return as_of(whole, self._length, whole.horizon)

@@ -1,7 +1,7 @@
 """The keys that say what was fitted on, which every fitted kind of file has.
 
-Their arrays are `episode_ids`, `simulated_ids` if there are any, and `start_range`, which a fit
-of version 1 may lack.
+Their arrays are `episode_ids`, `simulated_ids` if there are any, and `start_range` and
+`some_starts`, which a fit of version 1 or on plain arrays may lack.
 """
 
 from typing import Annotated, Literal, TypedDict
@@ -64,6 +64,7 @@ class CardKeys(TypedDict):
     n_simulated: Count
     seed: Count
     rounding: Annotated[float, Meta(ge=0, le=1e-4)]
+    blind_end: bool
     notes: tuple[str, ...]
     created: str
     versions: dict[str, str]
@@ -91,4 +92,5 @@ def card_to_2(header: RawHeader) -> None:
         "behaviors": [behavior] if behavior else [],
         "n_simulated": 0,
         "rounding": 2**-23 if logged else 0.0,
+        "blind_end": False,
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import mdp_guarantees as mg
+from tests.operations import plain
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +102,26 @@ def test_bad_input_gets_one_message(cli, model, episodes):
         result = cli("monitor", *arguments)
         assert (result.code, result.out, result.err.count("Error: ")) == (2, "", 1), arguments
         assert message in result.err
+
+
+def test_episodes_keep_the_logs_own_ids_and_starts(cli):
+    mg.fit(plain.collect(200), method="tight").save("plain.npz")
+    frame = plain.table(3, pays=2.0).assign(obs_x=2.0)
+    frame["episode"] += 501
+    frame.loc[frame["episode"] == 502, ["obs_x", "reward"]] = 2345.678, -50
+    frame.to_csv("log.csv", index=False)
+    replay = ("monitor", "plain.npz", "--data", "log.csv")
+    printed = cli(*replay, "--out", "rows.csv")
+    assert printed.code == 3
+    assert "Episode 502 (start 2345.678). Alarm at step 1: cumulative reward = -50" in printed.out
+    assert "1 episode(s) have no guarantee: the start is unlike any in the fit" in printed.out
+    row = list(csv.DictReader(Path("rows.csv").read_text().splitlines()))[1]
+    assert (row["episode"], row["start"], row["position"]) == ("502", "2345.678", "2")
+    as_json = cli(*replay, "--json", "--fail-on", "drift")
+    assert as_json.code == 0
+    assert [row["episode"] for row in json.loads(as_json.out)["episodes"]] == [501, 502, 503]
+
+    plain.table(30, pays=50.0).to_csv("log.csv", index=False)
+    drifted = cli(*replay, "--fail-on", "drift")
+    assert drifted.code == 3
+    assert "Those count from 1; in the log they are" in drifted.out

@@ -93,7 +93,9 @@ def test_a_missing_or_misshapen_array_is_refused(path, tmp_path):
         names = [name for name in file if name != "header" and not name.startswith("stages/4")]
     for name in names:
         # A fit of version 1 kept no range of starts.
-        for wrong in [np.full((3, 1, 2), np.nan)] + [None] * (name != "start_range"):
+        for wrong in [np.full((3, 1, 2), np.nan)] + [None] * (
+            name not in ("start_range", "some_starts")
+        ):
             with pytest.raises(ValueError, match="is damaged"):
                 mg.load(rewrite(path, tmp_path / "wrong.npz", **{name: wrong}))
 

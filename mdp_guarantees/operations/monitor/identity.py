@@ -9,7 +9,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import gymnasium as gym
 
@@ -18,6 +17,7 @@ from mdp_guarantees.envs.spaces import NeedsFeaturesError, SpaceDomain
 from mdp_guarantees.episodes.collection.fingerprint import fingerprint
 from mdp_guarantees.episodes.collection.policies import load_policy
 from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.errors import warn
 from mdp_guarantees.files.references import name_of
 
 # By name, so that Stable-Baselines3's Monitor is among them.
@@ -57,10 +57,26 @@ def warn_if_other_env(source: Source, env: gym.Env) -> bool:
     if extra or missing:
         changes = f"with {', '.join(extra)}" if extra else f"without {', '.join(missing)}"
         live = replace(live, env=f"{live.env} {changes}", wrappers=wrappers)
+    if isinstance(seconds := getattr(env.unwrapped, "dt", None), float):
+        live = replace(live, step_seconds=seconds)
     return source.warn_if_other(live)
 
 
-def warn_if_other_policy(source: Source, policy: Any) -> bool:
+def warn_if_other_reset(source: Source, options: Mapping[str, object]) -> bool:
+    """Warn, and say so, if a reset's options are not those of the source's episodes."""
+    if source.logged or not (options or source.reset_options):
+        return False
+    if _spelt(options) == _spelt(source.reset_options):
+        return False
+    warn(
+        f"This was calibrated on resets with {source.reset_words or 'no options'}, but is reset "
+        f"with {'other options' if options else 'none'}, so the guarantee does not carry over. Fit "
+        "on episodes that start as these do: collect(reset_options=)."
+    )
+    return True
+
+
+def warn_if_other_policy(source: Source, policy: object) -> bool:
     """Warn if `policy`, given in any way that `collect` takes, is not the source's; say if so."""
     if policy is None:
         return False
@@ -79,7 +95,7 @@ class _NoEnv(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(1)
 
 
-def _settings(env: gym.Env, options: Mapping[str, Any]) -> dict[str, Any]:
+def _settings(env: gym.Env, options: Mapping[str, object]) -> dict[str, object]:
     """Return the options as a card stores them, with the constructor's defaults filled in."""
     parameters = inspect.signature(type(env.unwrapped)).parameters.values()
     defaults = {item.name: item.default for item in parameters if item.default is not item.empty}
@@ -87,6 +103,15 @@ def _settings(env: gym.Env, options: Mapping[str, Any]) -> dict[str, Any]:
         name: value for name, value in {**defaults, **options}.items() if name not in _NO_EFFECT
     }
     return json.loads(json.dumps(kept, default=name_of, skipkeys=True))
+
+
+def _spelt(options: Mapping[str, object]) -> object:
+    """Return options as plain data, in which an array equals the list that a card keeps of it."""
+
+    def plain(value: object) -> object:
+        return value.tolist() if hasattr(value, "tolist") else name_of(value)
+
+    return json.loads(json.dumps(dict(options), default=plain, skipkeys=True))
 
 
 def _wrappers(env: gym.Env) -> tuple[str, ...]:

@@ -1,45 +1,62 @@
 """A built-in behaviour's next value from one live step, to the bit as `Behavior` computes it."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from numbers import Real
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from mdp_guarantees.envs.spaces import SpaceDomain
-from mdp_guarantees.episodes.behavior import Behavior, observation_column
+from mdp_guarantees.envs.tensors import untensored
+from mdp_guarantees.episodes.behavior import Behavior, info_key, observation_column
+from mdp_guarantees.episodes.collection.steps import Info, as_number
 from mdp_guarantees.episodes.features import Encoder
 
-#: From the values so far, the observation, the reward and `info`, to the next value.
-Reader = Callable[[list[float], Any, float, Mapping[str, Any] | None], float]
-
-_NUMBERS = (float, int, Real, np.bool_)
+#: From the recorded observation, the reward, the return so far and `info`, to the next value.
+Reader = Callable[[np.ndarray, float, float, Info | None], float]
 
 
-def reader_of(behavior: Behavior | None, encoder: Encoder | None) -> Reader:
-    """Return the reader of a built-in behaviour, or one that refuses."""
-    if behavior is None or behavior.custom or encoder is None:
-        return _refuse
+def reader_of(behavior: Behavior, encoder: Encoder) -> Reader:
+    """Return the reader of a built-in behaviour that does not look ahead."""
     if behavior.name.startswith("obs:"):
         column = observation_column(encoder.domain.observation_names, behavior.name)
-        return _component(encoder, column)
+        return lambda recorded, reward, total, info: float(recorded.item(column))
     if behavior.name.startswith("info:"):
-        return partial(_reported, behavior.name.removeprefix("info:"))
+        return _Reported(behavior.name)
     return {"cumulative_reward": _total, "reward": _reward}[behavior.name]
 
 
-def after_end(reader: Reader, last: float) -> float:
-    """Return the value at every step after termination: rewards are 0 and the state holds."""
-    return 0.0 if reader is _reward else last
+class Recorder:
+    """Turns a live observation into the vector that episodes keep. It may be the very array."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        domain, self._encoder = encoder.domain, encoder
+        flat = isinstance(domain, SpaceDomain) and [part.path for part in domain.parts] == [()]
+        self._names = domain.observation_names if flat and not encoder.records_features else []
+        self._layout = self._names and (np.dtype(domain.dtype), (len(self._names),))
+
+    def __call__(self, observation: object) -> np.ndarray:
+        if (
+            type(observation) is np.ndarray
+            and (observation.dtype, observation.shape) == self._layout
+        ):
+            return observation
+        return self._encoder.record(self.raw(observation))
+
+    def raw(self, observation: object) -> object:
+        """Put values that come by the names of a log's columns into its order."""
+        if self._names and hasattr(observation, "keys") and hasattr(observation, "__getitem__"):
+            named = dict(observation)
+            if named.keys() >= set(self._names):
+                return np.array(untensored([named[name] for name in self._names]))
+        return observation
 
 
-def as_reward(reward: Any) -> float:
+def as_reward(reward: object) -> float:
     """Return a reward of any numeric type, or an array of one, as `collect` records it."""
-    values = np.asarray(reward)
-    if values.size != 1 or values.dtype.kind not in "biuf":
+    number = as_number(np.asarray(untensored(reward)))
+    if number is None:
         raise ValueError(f"reward={reward!r:.60} must be one number.")
-    return float(values.item())
+    return number
 
 
 def needs_values() -> ValueError:
@@ -50,39 +67,31 @@ def needs_values() -> ValueError:
     )
 
 
-def _total(values: list[float], observation: Any, reward: float, info: Any) -> float:
-    return values[-1] + reward if values else reward
+def _total(recorded: np.ndarray, reward: float, total: float, info: Info | None) -> float:
+    return total
 
 
-def _reward(values: list[float], observation: Any, reward: float, info: Any) -> float:
+def _reward(recorded: np.ndarray, reward: float, total: float, info: Info | None) -> float:
     return reward
 
 
-def _component(encoder: Encoder, column: int) -> Reader:
-    """An observation that is already the recorded vector is read in place, which is quicker."""
-    domain = encoder.domain
-    flat = isinstance(domain, SpaceDomain) and [part.path for part in domain.parts] == [()]
-    layout = None
-    if flat and not encoder.records_features:
-        layout = np.dtype(domain.dtype), (len(domain.observation_names),)
+class _Reported:
+    """Reads `info`, whose key may be spelt otherwise than the column of the fit's log."""
 
-    def read(values: list[float], observation: Any, reward: float, info: Any) -> float:
-        if type(observation) is not np.ndarray or (observation.dtype, observation.shape) != layout:
-            observation = encoder.record(observation)
-        return float(observation.item(column))
+    def __init__(self, name: str) -> None:
+        self._name, self._key = name, name.removeprefix("info:")
 
-    return read
-
-
-def _reported(key: str, values: list[float], observation: Any, reward: float, info: Any) -> float:
-    value = info.get(key) if info else None
-    if not isinstance(value, _NUMBERS):
-        raise ValueError(
-            f"The model follows info[{key!r}], but step {len(values) + 1} gave {value!r:.60} "
-            "there. Every step must report it as a number."
-        )
-    return float(value)
-
-
-def _refuse(values: list[float], observation: Any, reward: float, info: Any) -> float:
-    raise needs_values()
+    def __call__(
+        self, recorded: np.ndarray, reward: float, total: float, info: Info | None
+    ) -> float:
+        info = info or {}
+        if self._key not in info:
+            with suppress(ValueError):
+                self._key = info_key(map(str, info), self._name)
+        number = as_number(value := info.get(self._key))
+        if number is None:
+            raise ValueError(
+                f"This follows info[{self._key!r}], but a step gave {value!r:.60} there. Every "
+                "step must report it as a number."
+            )
+        return number

@@ -20,6 +20,9 @@ class Alarm:
             far at some step, with this episode counted among them.
         n_calibration: How many calibration episodes that share is over.
         after_end: The step comes after the episode's termination.
+        behavior: What left, as plots name it; if several did at once, the one that strayed
+            furthest. Empty for a single behaviour from `fit_arrays`.
+        cut: The step was never seen, which a model fitted with cut="miss" counts as a miss.
     """
 
     step: int
@@ -30,14 +33,19 @@ class Alarm:
     rarity: float
     n_calibration: int
     after_end: bool
+    behavior: str = ""
+    cut: bool = False
 
     def __str__(self) -> str:
+        if self.cut:
+            return f'Alarm at step {self.step}: the episode was cut, a miss under cut="miss".'
         if math.isnan(self.value):
-            return f"Alarm at step {self.step}: the value is not a number."
+            return f"Alarm at step {self.step}: {self.behavior or 'the value'} is not a number."
+        named = f"{self.behavior} = " if self.behavior else ""
         count = round(self.rarity * (self.n_calibration + 1)) - 1
         return (
             f"Alarm at step {self.step}{', after the episode ended' * self.after_end}: "
-            f"{self.value:.5g} is {self.excess:.3g} {self.side} the band's edge of "
+            f"{named}{self.value:.5g} is {self.excess:.3g} {self.side} the band's edge of "
             f"{self.limit:.5g}. {count:,} of {self.n_calibration:,} scored calibration episodes "
             f"({count / self.n_calibration:.1%}) strayed as far."
         )
@@ -45,19 +53,20 @@ class Alarm:
 
 @dataclass(frozen=True, init=False)
 class Status:
-    """Where an episode stands against its band. `print` says it in words.
+    """Where an episode stands. `print` says it in words.
 
     Attributes:
         step: The steps taken; 0 at reset.
         inside: Whether the whole trajectory so far is inside. Once False it stays False. It is
-            None where the band has run out and says nothing.
-        margin: The distance from this step's value to the nearer edge, negative outside. At
-            termination, the least over the remaining steps too. None where there is no value.
+            None where there is no band, or it has run out.
+        margin: The distance from this step's value to the nearer edge, negative outside. It is the
+            least over a joint band's behaviours, and at termination over the remaining steps too.
+            None where there is no value.
         near_miss: The trajectory has left the narrower band, and has raised no alarm.
         alarm: The first exit, from the step at which it is known on; otherwise None.
-        guaranteed: False past the horizon, after termination, for the method raw-qr, and if
-            the env or policy is not the one on the model's card.
+        guaranteed: Nothing is known that voids the guarantee for this step.
         drifted: Drift has been declared, on this episode or an earlier one.
+        caveat: Why `guaranteed` is False; otherwise empty.
     """
 
     step: int
@@ -67,6 +76,7 @@ class Status:
     alarm: Alarm | None
     guaranteed: bool
     drifted: bool
+    caveat: str = ""
 
     def __init__(
         self,
@@ -77,23 +87,22 @@ class Status:
         alarm: Alarm | None,
         guaranteed: bool,
         drifted: bool,
+        caveat: str = "",
     ) -> None:
         # One is made at every step, and a frozen class's generated method is much slower.
         own = self.__dict__
         own["step"], own["inside"], own["margin"] = step, inside, margin
         own["near_miss"], own["alarm"] = near_miss, alarm
         own["guaranteed"], own["drifted"] = guaranteed, drifted
+        if caveat:
+            own["caveat"] = caveat
 
     def __str__(self) -> str:
         if self.alarm is not None:
             words = str(self.alarm)
         elif self.inside is None:
-            words = f"Step {self.step} is past the band's horizon or the episode's end."
+            words = f"Step {self.step}: no alarm."
         else:
             margin = "" if self.margin is None else f", with a margin of {self.margin:.3g}"
             words = f"Step {self.step}: inside{margin}{', after a near miss' * self.near_miss}."
-        return (
-            words
-            + " There is no guarantee here." * (not self.guaranteed)
-            + " Episodes have drifted: refit the model." * self.drifted
-        )
+        return words + f" There is no guarantee here: {self.caveat}." * (not self.guaranteed)

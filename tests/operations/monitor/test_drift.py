@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 import mdp_guarantees as mg
-from mdp_guarantees.operations.monitor.martingale import Martingale, _Ranks
+from mdp_guarantees.operations.monitor.martingale import RankBets, _Ranks
 from mdp_guarantees.stats.ranks import conformal_p_values
 
 
 def fortunes(reference, scores, complete=None, seed=0):
-    martingale = Martingale(np.array(reference, dtype=float), np.random.default_rng(seed))
+    martingale = RankBets(np.array(reference, dtype=float), np.random.default_rng(seed))
     for index, score in enumerate(scores):
-        martingale.update(score, complete=complete is None or complete[index])
+        martingale.update(score, score if complete is None or complete[index] else np.inf)
         yield martingale.fortune
 
 

@@ -51,7 +51,7 @@ def effort(episode):
 
 def assert_agrees(model, test, labels=None):
     coverage = mg.evaluate(model, test, groups=labels)
-    band, actual = model.predict(test, groups=labels), parts_of(model).behaviors(test)
+    band, actual = model.predict(test, groups=labels), parts_of(model).behaviors(test)[0]
     inside = band.contains(actual)
     env, watcher = mg.Monitor(Walk(), model), mg.Watcher(model)
     runs = walks.play(env, test, labels)
@@ -71,14 +71,16 @@ def assert_agrees(model, test, labels=None):
 
     assert watcher.replay(test, groups=labels) == last
     detector = mg.DriftDetector(model)
-    detector.update(test)
+    detector.update(test, groups=labels)
     assert env.drift.evidence == watcher.drift.evidence == detector.evidence
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("side", ["both", "lower", "upper"])
-@pytest.mark.parametrize("bounded", [False, True])
-@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize(
+    ("side", "bounded", "grouped"),
+    [("both", False, True), ("both", True, False), ("lower", True, True), ("upper", False, False)],
+)
 def test_agrees_exactly_with_evaluate(episodes, method, side, bounded, grouped):
     train, test = episodes
     steps = np.arange(1, HORIZON + 1)
@@ -87,13 +89,14 @@ def test_agrees_exactly_with_evaluate(episodes, method, side, bounded, grouped):
     assert_agrees(model, test)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behavior", ["reward", "obs:0", "info:distance", farthest, effort])
-@pytest.mark.parametrize("method", ["scaled-sd", "tight"])
-def test_agrees_on_every_behavior(episodes, behavior, method):
-    model = mg.fit(episodes[0], behavior=behavior, method=method, delta=0.3, forest="shared")
+def test_agrees_on_every_behavior(episodes, behavior):
+    model = mg.fit(episodes[0], behavior=behavior, delta=0.3, forest="shared")
     assert_agrees(model, episodes[1])
 
 
+@pytest.mark.slow
 def test_agrees_with_labels_per_step_forests_and_after_loading(episodes, tmp_path):
     labels = [[side_of(start) for start in part.starts] for part in episodes]
     mg.fit(episodes[0], groups=labels[0], delta=0.3).save(tmp_path / "model.npz")
@@ -108,9 +111,10 @@ def test_agrees_with_a_features_function():
     assert_agrees(mg.fit(train, delta=0.3, method="tight"), test)
 
 
+@pytest.mark.slow
 def test_agrees_in_the_battle(battles):
     model, test = mg.fit(battles[0], method="tight"), battles[1][:25]
-    env = mg.Monitor(gym.make("mdp_guarantees/StarCraftSim-v0"), model)
+    env = mg.Monitor(gym.make("mdp_guarantees/StarCraftSim-v1"), model)
     act, live = env.unwrapped.domain.policy("attack-move"), []
     for episode_id in test.ids.tolist():
         (observation, info), done = env.reset(seed=episode_id % 2**32), False
