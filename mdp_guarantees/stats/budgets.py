@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import ndtri
 
 #: The chance of a verdict that a budget is planned for.
@@ -24,11 +23,8 @@ def budget_needed(values: np.ndarray, weights: np.ndarray, level: float, confide
     """
     if np.average(values, weights=weights) < level:
         values, level = 1 - values, 1 - level
-
-    def loss(stake: float) -> float:
-        return -float(np.average(np.log1p(stake * (values / level - 1)), weights=weights))
-
-    growth = -minimize_scalar(loss, bounds=(0, 1), method="bounded", options={"xatol": 1e-9}).fun
+    stakes = (1 - 1e-6) * np.geomspace(1e-8, 1, 200)
+    growth = max(np.average(np.log1p(s * (values / level - 1)), weights=weights) for s in stakes)
     evidence = max((ndtri(confidence) + ndtri(POWER)) ** 2 / 2, -math.log1p(-confidence))
     trials = math.ceil(_PRICE_OF_LOOKING * evidence / max(growth, 1e-15)) + 2
     unit = 10 ** max(len(str(trials)) - 2, 0)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import bdtrc, ndtri
 
 from mdp_guarantees.stats.binomial import log_choose, probabilities
@@ -37,6 +36,8 @@ def paired_lower(wins: int, losses: int, n: int, level: float) -> float:
 
 
 def _lower(g: int, n_g: int, h: int, n_h: int, level: float, *, paired: bool) -> float:
+    from scipy.optimize import brentq  # It takes longer to import than a check takes.
+
     trials = n_g - paired * np.arange(n_h + 1)  # Given h, g is binomial with this many trials.
     least, guess = _staircase(g, h, trials, level, paired)
     chances, cells = _chances(least, trials, paired)

@@ -40,7 +40,12 @@ def conformal_rank(n: int, delta: float | Fraction, confidence: float | None = N
 
 def samples_needed(delta: float | Fraction, confidence: float | None = None) -> int:
     """Return the smallest n for which `conformal_rank` is at most n."""
-    return bisect_left(range(2**53), True, key=lambda n: conformal_rank(n, delta, confidence) <= n)
+    miss = check_probability("delta", delta)
+    n = math.ceil(1 / exact(delta)) - 1
+    if confidence is not None:  # All n lie under the quantile with a chance of (1 - delta)^n.
+        sure = check_probability("confidence", confidence)
+        n = max(n, math.floor(math.log1p(-sure) / math.log1p(-miss)))
+    return n if conformal_rank(n, delta, confidence) <= n else n + 1
 
 
 def least_delta(n: int, confidence: float | None, needed: Needed = samples_needed) -> float | None:

@@ -22,6 +22,8 @@ Scores = Literal["successes", "signs", "differences"]
 
 _COARSEST_STEP = 0.005
 _EVERY_TRIAL = 400
+# A boundary falls by at most this many counts in one look, and in practice by one.
+_MOST_REMOVED = 4
 
 
 class _Tests(Protocol):
@@ -120,12 +122,13 @@ def _looks(centre: float, budget: int, alpha: float, stage: int) -> _Looks:
         n += stride
         alive = _advance(alive, rates, stride)
         # What has fallen off the bottom counts as spent, which can only make the test stricter.
-        totals = alive.cumsum(axis=1)
-        removed = (totals > alpha * math.sqrt(n / budget) - (1 - totals[:, -1:])).argmax(axis=1)
+        allowed = alpha * math.sqrt(n / budget) - (1 - alive.sum(axis=1, keepdims=True))
+        removed = (alive[:, : stride + _MOST_REMOVED].cumsum(axis=1) <= allowed).sum(axis=1)
         top = top + stride - removed
         boundaries[n] = top.reshape(2, -1)
-        width = min(n + 1, int((3 - ndtri(alpha) / 2) * 1.2 * math.sqrt(n)) + 10)
-        padded = np.hstack([alive, np.zeros((len(rates), removed.max() + 1 + stride))])
+        width = min(n + 1, int((3 - ndtri(alpha) / 2) * math.sqrt(n)) + 10)
+        padded = np.zeros((len(rates), max(alive.shape[1], width + removed.max())))
+        padded[:, : alive.shape[1]] = alive
         alive = sliding_window_view(padded, width, axis=1)[np.arange(len(rates)), removed]
     return _Looks(n, boundaries, alive)
 
@@ -135,7 +138,7 @@ def _advance(alive: np.ndarray, rates: np.ndarray, trials: int) -> np.ndarray:
     size = alive.shape[1] + trials
     if trials == 1:
         after = np.zeros((len(alive), size))
-        after[:, :-1] = rates * alive
+        np.multiply(rates, alive, out=after[:, :-1])
         after[:, 1:] += (1 - rates) * alive
         return after
     failures, length = np.arange(trials + 1), next_fast_len(size, real=True)
