@@ -18,6 +18,8 @@ from mdp_guarantees.version import __version__
 
 _CLEAN_UP_SECONDS = 5
 COMMANDS = (
+    "check",
+    "compare",
     "plan",
     "run",
     "collect",
@@ -34,8 +36,8 @@ COMMANDS = (
 app = App(
     name="mdp-guarantees",
     help=(
-        "Say what a fixed policy will do from a start, whether to let it, and when it stops "
-        "behaving.\n\nExample: `mdp-guarantees run --env tamarisk`"
+        "Say how often a fixed policy fails, what it will do from a start, whether to let it, and "
+        "when it stops behaving.\n\nExample: `mdp-guarantees run --env tamarisk`"
     ),
     version=__version__,
     default_parameter=Parameter(negative=()),

@@ -3,12 +3,15 @@
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from numpy.typing import ArrayLike
 
+from mdp_guarantees.episodes.collection.steps import success_of
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.signoff.question import MOST_EPISODES
@@ -42,15 +45,11 @@ def one_by_one(name: str, outcomes: Iterator[object]) -> Iterator[Trials]:
     yield Trials.of_array(name, [])
 
 
-def finished(episodes: Episodes, scoring: Scoring, horizon: int | None) -> Trials:
-    """Take episodes that were shortened to the user's `horizon`, if there is one."""
-    if horizon is not None and scoring.by_flag and episodes.success is not None:
-        shortened = (episodes.lengths == horizon) & ~episodes.terminated
-        if (episodes.success & shortened).any():
-            raise ValueError(
-                f"A success flag speaks for its whole episode, not for the first {horizon:,} "
-                "steps. Leave out horizon (--horizon), or give a goal with at_least or at_most."
-            )
+def finished(episodes: Episodes) -> Trials:
+    """Take episodes that may have been shortened. An env's flag counts within their horizon."""
+    within = None if episodes.source.logged else success_of(episodes.infos)
+    if within is not None and episodes.success is not None:
+        episodes = replace(episodes, success=within & episodes.success)
     return Trials.of_episodes(episodes)
 
 
@@ -64,15 +63,24 @@ def read_trials(
     keep: slice | None = None,
 ) -> Trials:
     """Read one policy's results. `name` is the argument, for messages."""
-    if isinstance(given, str | os.PathLike):
+    pandas = sys.modules.get("pandas")
+    if isinstance(given, str | os.PathLike) or (pandas and isinstance(given, pandas.DataFrame)):
         from mdp_guarantees.episodes.logs.reading import read_file
+        from mdp_guarantees.signoff.summaries import read_summary
 
-        reading = read_file(given, horizon=horizon, columns=columns, keep=keep)
-        return finished(reading.episodes, scoring, horizon)
+        if (summary := read_summary(given, scoring, columns, keep)) is None:
+            reading = read_file(given, horizon=horizon, columns=columns, keep=keep)
+            return finished(reading.episodes)
+        trials = summary
     elif columns is not None or keep is not None:
         raise ValueError(f"columns= and keep= describe a file, and {name} is not. Leave them out.")
     elif isinstance(given, Episodes):
-        return finished(given if horizon is None else given.shorten(horizon), scoring, horizon)
+        if scoring.by_flag and given.source.logged and (horizon or given.horizon) < given.horizon:
+            raise ValueError(
+                f"The success flags of {name} speak for whole episodes, not for {horizon:,} steps. "
+                "Give horizon= to read_episodes, or leave it out."
+            )
+        return finished(given if horizon is None else given.shorten(horizon))
     else:
         if isinstance(given, Iterator):
             given = list(itertools.islice(given, MOST_EPISODES + 1))

@@ -136,9 +136,12 @@ def test_cut_episodes_are_refused_until_the_user_says_how_they_count():
 
 
 def test_a_flag_is_not_credited_to_a_shorter_horizon():
-    late = replace(mg.collect(Hurdle, 5, policy=jump(0), horizon=5), success=np.ones(5, bool))
-    with pytest.raises(ValueError, match="whole episode"):
-        mg.check(late, horizon=2)
+    episodes = mg.collect(Hurdle, 5, policy=jump(0), horizon=5)
+    flags = {"is_success": np.tile([0.0, 0, 0, 0, 1], (5, 1))}
+    late = replace(episodes, success=np.ones(5, bool), infos=flags)
+    assert (mg.check(late).estimate, mg.check(late, horizon=4).estimate) == (1, 0)
+    with pytest.raises(ValueError, match="whole episodes"):
+        mg.check(replace(late, source=replace(late.source, logged=True)), horizon=4)
 
 
 @pytest.mark.parametrize(
