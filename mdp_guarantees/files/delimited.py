@@ -114,6 +114,8 @@ def _sample(path: str, data: bytes) -> tuple[str, list[Row]]:
     """Choose the separator that splits the most of the first rows into equally many fields."""
     best: tuple[int, str, list[Row]] | None = None
     for separator in _SEPARATORS:
+        if separator != "," and data.find(separator.encode(), 0, 4 * _BLOCK) < 0:
+            continue
         filled = (row for row in _rows(path, data, separator) if "".join(row[2]).strip())
         try:
             rows = list(itertools.islice(filled, _SAMPLE_ROWS))
@@ -138,6 +140,9 @@ def _sample(path: str, data: bytes) -> tuple[str, list[Row]]:
 def _header(path: str, sample: list[Row]) -> Row:
     """Return the first row that names every column in use, passing over titles and comments."""
     plain = [row for row in sample if not row[2][0].startswith("#")] or sample
+    top, width = plain[0][2], max(len(row[2]) for row in plain)
+    if len(top) == width and all(map(str.strip, top)) and not _is_data(top):
+        return plain[0]
     uses = Counter(i for _, _, fields in plain for i, cell in enumerate(fields) if cell.strip())
     used = {column for column, count in uses.items() if 2 * count > len(plain)}
 
@@ -204,7 +209,8 @@ def _holds(frame: pd.DataFrame, separator: str) -> bool:
 
 def _has_gaps(frame: pd.DataFrame) -> bool:
     """Whether a row could be empty: no column is filled with numbers all the way down."""
-    return not any(cells.dtype.kind in "biuf" and cells.notna().all() for _, cells in frame.items())
+    numbers = (cells.to_numpy() for _, cells in frame.items() if cells.dtype.kind in "biuf")
+    return all(np.isnan(values).any() for values in numbers)
 
 
 def _check_rows(

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from mdp_guarantees.cli.sources import EpisodeOptions
+from mdp_guarantees.episodes.behavior import Behavior
 from tests.episodes.logs.samples import walks
 
 QUICK = ("--jobs", 1, "--forest", "shared")
@@ -84,3 +86,25 @@ def test_bad_input(cli, arguments, message):
     outcome = cli("run", *arguments)
     assert (outcome.code, outcome.out) == (2, "") and message in outcome.err
     assert [path.name for path in Path().rglob("*") if path.is_file()] == ["log.csv"]
+
+
+@pytest.mark.parametrize("role", ["obs", "observation"])
+def test_columns_and_behaviors_go_by_a_headers_own_spelling(tmp_path, role):
+    log = walks(60).rename(columns={"obs_0": "1st floor"})
+    log["Fuel Cost"], log["load"] = log.reward**2, "12 kg"
+    log["site"] = ["1st floor", "2nd floor", "2nd floor"] * 80
+    log.to_csv(path := tmp_path / "log.csv", index=False)
+    episodes = EpisodeOptions(data=path, column=(f"{role}=1st floor", "observation=site")).read()
+    assert episodes.starts[1].tolist() == pytest.approx([log["1st floor"][4], 0, 1])
+    fuel, floor = (Behavior.parse(name) for name in ("info:Fuel Cost", "obs:1st floor"))
+    assert fuel(episodes).ravel() == pytest.approx(log["Fuel Cost"])
+    assert floor(episodes.shorten(3))[0] == pytest.approx(log["1st floor"][1:4].to_numpy())
+    with pytest.raises(ValueError, match="load is '12 kg'"):
+        EpisodeOptions(data=path, column=("obs=load",)).read()
+
+
+@pytest.mark.parametrize("flag", [("--reset-option", "a=1"), ("--batched",), ("--stochastic",)])
+def test_flags_for_an_env_are_refused_beside_a_log(cli, flag):
+    walks(60).to_csv("log.csv", index=False)
+    outcome = cli("run", "--data", "log.csv", *flag)
+    assert outcome.code == 2 and f"no use for {flag[0]}" in outcome.err

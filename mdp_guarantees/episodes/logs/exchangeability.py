@@ -193,7 +193,7 @@ def selection(log: Log) -> str:
     """Look for a log that holds only successes, and whose numbering shows that others are gone."""
     if log.success is None or log.names is None or not log.success.all():
         return ""
-    numbers = {int(match[1]) for name in log.names if (match := _NUMBERED.fullmatch(name))}
+    numbers = {int(match[1]) for name in log.names if (match := _NUMBERED.fullmatch(str(name)))}
     gaps = np.diff(sorted(numbers))
     # Ids that are seeds or times leave large gaps, and those of one worker leave equal ones.
     if len(numbers) < max(3, len(log.names)) or gaps.min() > 1 or not 1 < gaps.mean() < 20:

@@ -65,7 +65,8 @@ def read_lerobot(folder: Path, request: Request) -> Log:
             if feature.dtype in ("image", "video") or is_picture(key, feature.shape)
         ]
         files = [Parquet(str(file)) for file in _data_files(folder, info.data_path)]
-        arrays = _arrays(folder, files, pictures)
+        pictures = files[0].pictures(known=pictures)
+        arrays = _arrays(folder, files, {*pictures, "index"})
         index = _index(folder)
     names = _names(info, arrays)
     table = _table(folder, files, arrays, names, f"LeRobot {info.codebase_version}")
@@ -85,8 +86,8 @@ def read_lerobot(folder: Path, request: Request) -> Log:
     rows, ids = log.orders[FILE_ORDER], log.names
     assert ids is not None
     if request.pictures and layout["obs"] == usual["obs"]:
-        kinds = {key: info.features[key].dtype for key in pictures}
-        cameras = Cameras(folder, kinds, files, index, info.video_path, info.chunks_size)
+        videos = [key for key, feature in info.features.items() if feature.dtype == "video"]
+        cameras = Cameras(folder, pictures, videos, files, index, info.video_path, info.chunks_size)
         log = replace(
             log,
             raw_start=lambda i: cameras.observation(
@@ -111,11 +112,10 @@ def _data_files(folder: Path, template: str) -> list[Path]:
     return sorted(files, key=lambda file: natural_key(str(file)))
 
 
-def _arrays(folder: Path, files: Sequence[Parquet], pictures: list[str]) -> dict[str, np.ndarray]:
+def _arrays(folder: Path, files: Sequence[Parquet], unread: set[str]) -> dict[str, np.ndarray]:
     """Return each column of numbers, (N, ...). Text, and pictures, are left in the files."""
     check_shape(str(folder), sum(file.n_rows for file in files), 1)
     budget, pieces = Budget(str(folder)), list[dict[str, np.ndarray]]()
-    unread = {"index", *files[0].pictures(known=pictures)}
     for file in (file for file in files if file.n_rows):
         table = file.read([name for name in file.names if name not in unread])
         budget.spend(table.nbytes)

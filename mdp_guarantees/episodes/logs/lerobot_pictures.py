@@ -19,12 +19,13 @@ class Cameras:
     """Where a data set's pictures are.
 
     Attributes:
-        kinds: The dtype of each picture's feature; all but a video are in the data `files`.
+        keys: The features that are pictures. All but the `videos` are in the data `files`.
         index: What meta/ lists for each episode. From v3.0 on, that says where its videos are.
     """
 
     folder: Path
-    kinds: Mapping[str, str]
+    keys: Sequence[str]
+    videos: Sequence[str]
     files: Sequence[Parquet]
     index: Mapping[str, Mapping[str, float]]
     video_path: str | None
@@ -35,10 +36,10 @@ class Cameras:
     ) -> Mapping[str, np.ndarray]:
         """Return the observation of an episode's first row, by feature."""
         loaders = {key: values.copy for key, values in state.items()}
-        return _Lazy(loaders | {key: partial(self._load, key, episode, row) for key in self.kinds})
+        return _Lazy(loaders | {key: partial(self._load, key, episode, row) for key in self.keys})
 
     def _load(self, key: str, episode: str, row: int) -> np.ndarray:
-        if self.kinds[key] == "video":
+        if key in self.videos:
             return self._frame(key, episode)
         ends = np.cumsum([file.n_rows for file in self.files])
         place = int(np.searchsorted(ends, row, side="right"))

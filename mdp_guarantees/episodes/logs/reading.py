@@ -64,11 +64,13 @@ def read_episodes(
             that stretch alone.
         time_step: Resample a log that has a clock to a step of this many seconds.
         like: A model, a gate or other episodes. The columns, time step and features with which
-            its log was read apply here too, unless others are given.
+            its log was read apply here too, as does a fit's horizon, unless others are given.
     """
     reading = read_file(
         path,
-        horizon=horizon,
+        horizon=getattr(like, "horizon", None)
+        if horizon is None and isinstance(like, Fitted)
+        else horizon,
         features=features,
         columns=columns,
         keep=keep,

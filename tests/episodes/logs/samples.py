@@ -33,3 +33,30 @@ def walks(n, horizon=4, seed=0, discrete=False):
     return pd.DataFrame(
         {"episode": episode, "step": step, "obs_0": start + step, "reward": start + noise}
     )
+
+
+def plain(n, seed=0, horizon=10):
+    """Each episode keeps an x from uniform(1, 3), and earns normal(x, 1) at each step."""
+    rng = np.random.default_rng(seed)
+    episode, step = np.divmod(np.arange(n * horizon), horizon)
+    x = rng.uniform(1, 3, n)[episode]
+    return pd.DataFrame({"episode": episode, "step": step, "obs_x": x, "reward": rng.normal(x)})
+
+
+def pick(log, episodes):
+    """These episodes of a log, in this order, numbered afresh."""
+    rows = log.groupby("episode").indices
+    new = np.repeat(np.arange(len(episodes)), [len(rows[one]) for one in episodes])
+    return log.iloc[np.concatenate([rows[one] for one in episodes])].assign(episode=new)
+
+
+def as_log(episodes):
+    """Collected episodes as a table of steps."""
+    episode, step = np.nonzero(np.arange(episodes.horizon) < episodes.lengths[:, None])
+    state = pd.DataFrame(episodes.observations[episode, step]).add_prefix("obs_")
+    return state.assign(
+        episode=episode,
+        step=step,
+        reward=episodes.rewards[episode, step],
+        terminated=episodes.terminated[episode] & (step == episodes.lengths[episode] - 1),
+    )
