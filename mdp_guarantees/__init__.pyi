@@ -19,10 +19,10 @@ from .evaluation.planner import plan as plan
 from .operations.forecast.fitting import fit_forecaster as fit_forecaster
 from .operations.forecast.forecaster import Forecaster as Forecaster
 from .operations.forecast.forecaster import ForecastRecord as ForecastRecord
+from .operations.gate.answers import Decision as Decision
+from .operations.gate.answers import GateRecord as GateRecord
 from .operations.gate.fitting import fit_gate as fit_gate
-from .operations.gate.gate import Decision as Decision
 from .operations.gate.gate import Gate as Gate
-from .operations.gate.gate import GateRecord as GateRecord
 from .operations.loading import load as load
 from .operations.monitor.drift import DriftDetector as DriftDetector
 from .operations.monitor.status import Alarm as Alarm

@@ -1,9 +1,9 @@
 """`mdp-guarantees decide`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
@@ -16,18 +16,21 @@ from mdp_guarantees.cli.console import (
     say_table,
     tell,
 )
+from mdp_guarantees.cli.goal_options import Limit
 from mdp_guarantees.cli.sources import EpisodeOptions
 from mdp_guarantees.files.output import check_new_file
 
 if TYPE_CHECKING:
     from mdp_guarantees.cli.starts import Starts
+    from mdp_guarantees.episodes.collection.collector import Collector
     from mdp_guarantees.episodes.features import Encoder
+    from mdp_guarantees.episodes.goal import Goal
     from mdp_guarantees.operations.gate.gate import Gate
 
 _EPISODES = 9000
+_TRIAL_EPISODES = 48
 _MOST_SHOWN = 50
-
-Limit = Annotated[float | None, Parameter(allow_leading_hyphen=True)]
+_FOR_READING = ("data", "column", "keep", "time_step", "features")
 
 
 @Parameter(name="*", group=Group("Fitting a gate", sort_key=0))
@@ -36,11 +39,14 @@ class GateOptions:
     """What to fit, if no saved gate is given.
 
     Args:
-        at_least: The lowest value of the behaviour that counts as success.
+        at_least: The lowest value of the behaviour that counts as success. With neither limit,
+            success is the episodes' own flag.
         at_most: The highest.
         when: Judge the value at the `end` (the default), or `throughout`.
         risk: The largest share of accepted starts that may fail; 0.1 by default.
         confidence: The share of calibration sets for which that holds; 0.95 by default.
+        min_chance: Reject a start whose estimated chance of success is under this, even where
+            the average risk leaves room for it.
         false_alarm_rate: The most ordinary starts to flag as unfamiliar: 0.001, or the least
             that the episodes allow.
         deployment_starts: A table of unlabelled starts, some of new kinds. The check for
@@ -56,6 +62,9 @@ class GateOptions:
     when: Literal["end", "throughout"] | None = None
     risk: float | None = None
     confidence: float | None = None
+    min_chance: float | None = None
+    cut: options.Cut = None
+    simulated: options.Simulated = None
     false_alarm_rate: float | None = None
     deployment_starts: Path | None = None
     alien_fraction: float | None = None
@@ -89,7 +98,8 @@ def decide(
     Then: `mdp-guarantees decide gate.npz --start EEENENI`
 
     Args:
-        gate: A saved gate. Leave it out to fit one.
+        gate: A saved gate. Leave it out to fit one. With --data, it answers for the start of each
+            episode there.
         start: The scenario's own spelling, or the observation's values separated by commas;
             may be repeated.
         starts: A table with a column `start`, or one for each value of the observation.
@@ -100,9 +110,10 @@ def decide(
     from mdp_guarantees.cli.starts import read_starts, typed_starts
     from mdp_guarantees.operations.loading import load_gate
 
+    logged = gate is not None and source.data is not None
     if start and starts:
         raise ValueError("Give --start or --starts, not both.")
-    if not (start or starts) and (out or not fitting.save):
+    if not (start or starts or logged) and (out or not fitting.save):
         raise ValueError("Say which start to decide on: --start TEXT, or --starts TABLE.")
     paths = [check_new_file(path).resolve() for path in (out, fitting.save) if path]
     if len(set(paths)) < len(paths):
@@ -116,19 +127,29 @@ def decide(
         if gate is None:
             ready, asked = _fit(fitting, source, behavior, seed, jobs, read)
         else:
-            given = {**vars(fitting), **vars(source), "behavior": behavior, "features": None}
-            if extra := [name for name, value in given.items() if _is_given(value)]:
+            allowed = ("features",) if start or starts else _FOR_READING
+            given = [*_given(fitting), *_given(source), *["behavior"] * (behavior is not None)]
+            if extra := [name for name in given if name not in allowed]:
                 raise ValueError(
                     f"--{extra[0].replace('_', '-')} is for fitting a gate, and {gate} is already "
                     "fitted. Leave out one or the other."
                 )
             ready = load_gate(gate, features=source.features)
-            asked = read(ready._card.encoder)
+            asked = _logged_starts(ready, source) if logged else read(ready._card.encoder)
     return _answer(ready, asked, warnings, out, json)
 
 
-def _is_given(value: Any) -> bool:
-    return value is not None and value is not False and value != ()
+def _given(flags: GateOptions | EpisodeOptions) -> list[str]:
+    return [one.name for one in fields(flags) if getattr(flags, one.name) != one.default]
+
+
+def _logged_starts(gate: "Gate", source: EpisodeOptions) -> "Starts":
+    from mdp_guarantees.cli.starts import Starts
+
+    episodes = source.read(whole=False, like=gate._card.source)
+    if gate._card.source:
+        gate._card.source.warn_if_other_env(episodes.source)
+    return Starts([episode.label for episode in episodes], gate._card.starts(episodes))
 
 
 def _fit(
@@ -141,8 +162,11 @@ def _fit(
 ) -> "tuple[Gate, Starts]":
     """Check all that can be checked, the starts included, before any episode is collected."""
     from mdp_guarantees.cli.starts import read_starts
-    from mdp_guarantees.episodes.behavior import Behavior
-    from mdp_guarantees.operations.gate.fitting import check_options, fit_gate
+    from mdp_guarantees.episodes.goal import Goal
+    from mdp_guarantees.episodes.record import Episodes
+    from mdp_guarantees.operations.gate.fitting import fit_gate
+    from mdp_guarantees.operations.gate.sizes import training_sizes
+    from mdp_guarantees.operations.gate.spec import GateSpec
 
     if not (source.env or source.data):
         raise ValueError(
@@ -151,22 +175,51 @@ def _fit(
         )
     if source.data and fitting.n_episodes is not None:
         raise ValueError("--n-episodes is for collecting; all of --data is used. Leave it out.")
-    settings = {name: value for name, value in vars(fitting).items() if value is not None}
-    count, path = settings.pop("n_episodes", _EPISODES), settings.pop("save", None)
-    check_options(**settings)
-    behavior = behavior or "cumulative_reward"
-    Behavior.parse(behavior)
-    origin: Any = source.read() if source.data else source.collector(seed)
+    asked_of = {name: getattr(fitting, name) for name in _given(fitting)}
+    settings = {one.name: asked_of[one.name] for one in fields(GateSpec) if one.name in asked_of}
+    spec = GateSpec(**settings, deploys=fitting.deployment_starts is not None)
+    aim = {name: asked_of[name] for name in asked_of.keys() & {"at_least", "at_most", "when"}}
+    settings |= aim | {"behavior": behavior or "cumulative_reward"}
+    goal = Goal.parse(**aim, behavior=settings["behavior"])
+    whole = not (goal.is_flag or spec.cut)
+    origin = source.read(whole=whole) if source.data else source.collector(seed)
     asked = read(origin.source.encoder)
     if fitting.deployment_starts:
         mixture = read_starts(fitting.deployment_starts, origin.source.encoder)
         settings["deployment_starts"] = mixture.features
-    episodes = origin if source.data else origin.collect(count, n_jobs=jobs)
-    gate = fit_gate(episodes, behavior=behavior, seed=seed, n_jobs=jobs, **settings)
-    if path:
-        gate.save(path)
-        tell(f"Wrote {path}")
+    if fitting.simulated:
+        simulator = EpisodeOptions(data=fitting.simulated, features=source.features)
+        settings["simulated"] = simulator.read(whole=False, like=origin.source)
+    if not isinstance(origin, Episodes):
+        _check_goal(goal, origin)
+        count = _EPISODES if fitting.n_episodes is None else fitting.n_episodes
+        training_sizes(count, spec)
+        origin = origin.collect(count, n_jobs=jobs)
+    gate = fit_gate(origin, seed=seed, n_jobs=jobs, **settings)
+    if fitting.save:
+        gate.save(fitting.save)
+        tell(f"Wrote {fitting.save}")
     return gate, asked
+
+
+def _check_goal(goal: "Goal", collector: "Collector") -> None:
+    """Refuse an env that raises no success flag, without first playing all of its episodes."""
+    from contextlib import closing
+
+    from mdp_guarantees.envs.spaces import SpaceDomain
+
+    if not goal.is_flag:
+        return
+    source = collector.source
+    # No built-in scenario raises one. Another env may say so only when an episode succeeds.
+    if source.wrappers or isinstance(source.encoder.domain, SpaceDomain):
+        with closing(collector.rounds(_TRIAL_EPISODES)) as rounds:
+            if any(played.success is not None for played in rounds):
+                return
+    raise ValueError(
+        f"A gate needs a goal, and {source.env} raises no success flag. Give --at-least or "
+        '--at-most, or have it report info["is_success"] at every episode\'s end.'
+    )
 
 
 def _answer(
@@ -184,7 +237,9 @@ def _answer(
         tell(f"Wrote {out}")
     if json:
         settings = ("goal", "risk", "confidence", "threshold", "accept_rate", "false_alarm_rate")
-        summary = {name: getattr(gate, name) for name in (*settings, "promise", "notes")}
+        summary = {
+            name: getattr(gate, name) for name in (*settings, "min_chance", "promise", "notes")
+        }
         say_json({"decisions": rows, **summary, "warnings": warnings})
     else:
         if len(pairs) == 1:

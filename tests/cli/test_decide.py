@@ -2,6 +2,8 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import mdp_guarantees as mg
@@ -134,3 +136,43 @@ def test_bad_input_gets_one_message(cli, gate, episodes):
         assert (result.code, result.out, result.err.count("\n")) == (2, "", 1), arguments
         assert message in result.err
     assert Path("mine.csv").read_text() == "mine"
+
+
+def write_trials(path, n, seed):
+    """One-step trials, whose columns have names of the user's own."""
+    x = np.random.default_rng(seed).random(n)
+    log = {"episode": np.arange(n), "step": 0, "grip": x, "obs_0": 7, "worked": x > 0.05}
+    pd.DataFrame(log | {"reward": x, "terminated": True}).to_csv(path, index=False)
+    return x
+
+
+def test_a_log_with_a_flag_a_floor_and_a_simulator_then_another_log(cli):
+    write_trials("real.csv", 600, 0), write_trials("sim.csv", 900, 1)
+    columns = ("--column", "obs=grip", "--column", "success=worked")
+    more = ("--min-chance", 0.5, "--simulated", "sim.csv", "--save", "gate.npz")
+    fitted = cli("decide", "--data", "real.csv", *columns, *more, "--start", 0.025)
+    assert fitted.code == 3 and "is under the gate's 50.0%" in fitted.out, fitted.err
+    assert "900 simulated episodes" in fitted.out
+    x = write_trials("new.csv", 40, 2)
+    answer = json.loads(cli("decide", "gate.npz", "--data", "new.csv", "--json").out)
+    chances = [row["chance"] for row in answer["decisions"]]
+    assert chances == pytest.approx(mg.load("gate.npz").chance(x[:, None]))
+
+
+FLAGGING = """
+import gymnasium as gym
+
+class Flag(gym.Wrapper):
+    def step(self, action):
+        *step, info = self.env.step(action)
+        return *step, {"is_success": True}
+"""
+
+
+def test_an_env_needs_a_goal_unless_its_first_episodes_raise_a_flag(cli):
+    Path("own.py").write_text(FLAGGING)
+    env = ("--env", "CartPole-v1", "--policy", "random", "--horizon", 2, "--jobs", 1)
+    asked = ("--start", "0,0,0,0", "--n-episodes")
+    assert "needs a goal" in cli("decide", *env, *asked, 10**7).err
+    assert cli("decide", *env, "--wrapper", "own.py:Flag", *asked, 100).code == 0
+    assert "These 40 support risk=0.14" in cli("decide", *env, "--at-least", 0, *asked, 40).err

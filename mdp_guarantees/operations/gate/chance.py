@@ -1,4 +1,4 @@
-"""Estimating the chance of success from a start: logistic regression and trees, then a blend.
+"""Estimating the chance of success from a start: ridge regression and trees, then a blend.
 
 Nothing here gives a guarantee. A better estimate only lets a gate accept more starts.
 """
@@ -6,20 +6,21 @@ Nothing here gives a guarantee. A better estimate only lets a gate accept more s
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
-from mdp_guarantees.storage.archive import Arrays, require
+from mdp_guarantees.storage.archive import Arrays, nest, require, unnest
 from mdp_guarantees.trees.arrays import stored
 from mdp_guarantees.trees.extra import draw_subsamples, grow_trees
-from mdp_guarantees.trees.flat import trees_from_arrays
-from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, product
+from mdp_guarantees.trees.tables import LeafIndex, average, leaf_means, product, table_from_arrays
 
-_FOLDS = 4
-_LEAF_SIZE = 10
 _MAX_LEAVES = 2000
-_INVERSE_PENALTIES = (0.05, 1.0, 20.0)
+_PENALTIES = (1, 3, 10, 30, 100, 300, 1000)
 # Trees whose leaves saw no failure claim 99%, not certainty.
 _DOUBT = 0.01
+# The least weights of the linear part, the trees and a simulator: few episodes may favour none.
+_LEAST_WEIGHTS = np.array([0.1, 0.02, 0.005])
+_LEAST_SLOPE = 0.05
+_BEYOND_CHANCE = 1.65
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,11 @@ class ChanceModel:
     Attributes:
         limits: The range to which the linear part clips each feature, shape (2, n_features).
         linear: Intercept, then slopes on features scaled to [0, 1], shape (1 + n_features,).
-        index: Trees on the features and the linear part's log odds.
-        table: The share of successes in each leaf, shape (n_leaves, 1).
-        blend: Intercept, then the weights of the linear and the trees' log odds.
+        index: Trees on the features and the linear part's value.
+        table: The mean grade of success in each leaf, shape (n_leaves, 1).
+        blend: Intercept, then the weight of each opinion in the log odds: the linear part's, the
+            trees', and the simulator's if there is one.
+        simulator: An estimator that was fitted on simulated episodes.
     """
 
     limits: np.ndarray
@@ -39,73 +42,107 @@ class ChanceModel:
     index: LeafIndex
     table: np.ndarray
     blend: np.ndarray
+    simulator: "ChanceModel | None" = None
 
     def predict(self, starts: np.ndarray) -> np.ndarray:
         """Return a chance for each row of features."""
-        odds = _log_odds(_scaled(starts, self.limits), self.linear)
-        shares = average(self.table, self.index.leaves(_with_odds(starts, odds)))
-        return expit(_log_odds(_opinions(odds, shares), self.blend))
+        return expit(self.log_odds(starts))
+
+    def log_odds(self, starts: np.ndarray) -> np.ndarray:
+        """Return the logit of `predict`."""
+        linear = _affine(_scaled(starts, self.limits), self.linear)
+        grades = average(self.table, self.index.leaves(_beside(starts, linear)))
+        return _affine(_opinions(starts, linear, grades, self.simulator), self.blend)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return what `from_arrays` needs."""
         own = {name: getattr(self, name) for name in ("limits", "linear", "table", "blend")}
-        return own | self.index.trees._asdict()
+        inner = nest("simulator", self.simulator.to_arrays()) if self.simulator else {}
+        return own | self.index.trees._asdict() | inner
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, n_features: int) -> "ChanceModel":
+    def from_arrays(cls, arrays: Arrays, n_features: int, simulated: bool) -> "ChanceModel":
         """Undo `to_arrays`, refusing anything that a fit cannot give."""
         limits = stored(arrays, "limits", np.float64, 2, n_features)
         linear = stored(arrays, "linear", np.float64, 1 + n_features)
-        blend = stored(arrays, "blend", np.float64, 3)
-        index = LeafIndex(trees_from_arrays(arrays, n_features + 1))
-        table = stored(arrays, "table", np.float32, index.n_leaves, 1)
-        require(index.n_leaves and ((table >= 0) & (table <= 1)).all(), "a leaf holds no share")
+        blend = stored(arrays, "blend", np.float64, 3 + simulated)
+        index, table = table_from_arrays(arrays, n_features + 1, 1)
+        require(((table >= 0) & (table <= 1)).all(), "a leaf holds no share")
         require((limits[0] <= limits[1]).all(), "a feature's limits are out of order")
         require(np.abs([*linear, *blend]).max() < 1e100, "a weight is too large")
-        return cls(limits, linear, index, table, blend)
+        inner = unnest("simulator", arrays)
+        simulator = cls.from_arrays(inner, n_features, False) if simulated else None
+        return cls(limits, linear, index, table, blend, simulator)
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """An estimator, and what its own training episodes say of it.
+
+    Attributes:
+        chances: Each episode's chance as estimated without that episode, shape (n,).
+        trees_share, simulator_share: How much of the estimate's spread comes from each.
+        explained: The share of the variance of the episodes' grades that it predicts.
+    """
+
+    model: ChanceModel
+    chances: np.ndarray
+    trees_share: float
+    simulator_share: float
+    explained: float
+
+
+def ranks_of(reached: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Place episodes in (0, 1), the worst failure first. Ties share their middle."""
+    keys = np.where(reached, margins, np.minimum(margins, -np.finfo(float).tiny))
+    order = np.sort(keys)
+    return (order.searchsorted(keys) + order.searchsorted(keys, "right")) / (2 * len(keys))
 
 
 def fit_chance(
     starts: np.ndarray,
     reached: np.ndarray,
-    margins: np.ndarray,
+    ranks: np.ndarray,
     *,
+    simulator: ChanceModel | None = None,
     rng: np.random.Generator,
     n_jobs: int,
-) -> tuple[ChanceModel, np.ndarray]:
-    """Return the estimator, and each episode's chance as estimated without that episode.
+) -> Learnt:
+    """Learn from whether each episode succeeded, and from its `ranks_of`, each of shape (n,).
 
-    Args:
-        reached: Whether each episode succeeded, shape (n,).
-        margins: By how much. That guides the trees where failures are few.
+    Both parts predict a grade: a step from failure to success, which is blurred along the ranks.
+    Few episodes hold few failures, so the blur is wide and near misses count too.
     """
     n = len(starts)
+    grades = expit((ranks - np.mean(~reached)) * np.sqrt(n) / 2)
     limits = np.quantile(starts, [0.005, 0.995], axis=0, method="nearest")
     rare = limits[0] == limits[1]
     limits[:, rare] = starts[:, rare].min(axis=0), starts[:, rare].max(axis=0)
-    scaled, folds = _scaled(starts, limits), rng.permutation(n) % _FOLDS
-    trials = {c: _held_out_odds(scaled, reached, folds, c) for c in _INVERSE_PENALTIES}
-    best = max(trials, key=lambda c: log_expit(np.where(reached, trials[c], -trials[c])).sum())
-    linear = _logistic(scaled, reached, best)
+    scaled = _scaled(starts, limits)
+    linear, left_out = _ridge(scaled, grades)
 
-    features = _with_odds(starts, _log_odds(scaled, linear))
-    ranks = np.searchsorted(np.sort(margins), margins) / n
-    seen = draw_subsamples(n, rng)
-    trees = grow_trees(
-        features,
-        np.column_stack([reached, ranks]),
-        seen,
-        leaf_size=max(_LEAF_SIZE, n // _MAX_LEAVES),
-        rng=rng,
-        n_jobs=n_jobs,
+    features, seen = _beside(starts, _affine(scaled, linear)), draw_subsamples(n, rng)
+    leaf_size = max(min(n // 25, 10), 3, n // _MAX_LEAVES)
+    targets = np.column_stack([grades, ranks])
+    index = LeafIndex(
+        grow_trees(features, targets, seen, leaf_size=leaf_size, rng=rng, n_jobs=n_jobs)
     )
-    index = LeafIndex(trees)
-    leaves = index.leaves(features)
-    table = leaf_means(leaves, seen, reached[:, None].astype(float))
+    table = leaf_means(index.leaves(features), seen, grades[:, None])
+    unseen = np.where(seen, -1, index.leaves(_beside(starts, left_out)))
 
-    opinions = _opinions(trials[best], average(table, np.where(seen, -1, leaves)))
-    blend = _logistic(opinions, reached, 1.0)
-    return ChanceModel(limits, linear, index, table, blend), expit(_log_odds(opinions, blend))
+    opinions = _opinions(starts, left_out, average(table, unseen), simulator)
+    weights, explained = _weigh(opinions, grades)
+    intercept, slope = _logistic(opinions @ weights, reached)
+    blend = np.append(intercept, slope * weights)
+    spreads = weights * opinions.std(axis=0)
+    shares = spreads / max(spreads.sum(), 1e-12)
+    return Learnt(
+        model=ChanceModel(limits, linear, index, table, blend, simulator),
+        chances=expit(_affine(opinions, blend)),
+        trees_share=float(shares[1]),
+        simulator_share=float(shares[2:].sum()),
+        explained=explained,
+    )
 
 
 def _scaled(starts: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -113,37 +150,59 @@ def _scaled(starts: np.ndarray, limits: np.ndarray) -> np.ndarray:
     return (np.clip(starts, low, high) - low) / np.where(high > low, high - low, 1)
 
 
-def _log_odds(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _affine(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights[0] + product(inputs, weights[1:, None])[:, 0]
 
 
-def _with_odds(starts: np.ndarray, odds: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.column_stack([starts, odds]))
+def _beside(starts: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.column_stack([starts, column]))
 
 
-def _opinions(odds: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return np.column_stack([odds, logit(_DOUBT + (1 - 2 * _DOUBT) * shares[:, 0])])
-
-
-def _held_out_odds(
-    inputs: np.ndarray, reached: np.ndarray, folds: np.ndarray, inverse_penalty: float
+def _opinions(
+    starts: np.ndarray, linear: np.ndarray, grades: np.ndarray, simulator: ChanceModel | None
 ) -> np.ndarray:
-    odds = np.empty(len(inputs))
-    for fold in range(_FOLDS):
-        held = folds == fold
-        weights = _logistic(inputs[~held], reached[~held], inverse_penalty)
-        odds[held] = _log_odds(inputs[held], weights)
-    return odds
+    trees = logit(_DOUBT + (1 - 2 * _DOUBT) * grades[:, 0])
+    return np.column_stack([linear, trees, *([simulator.log_odds(starts)] if simulator else [])])
 
 
-def _logistic(inputs: np.ndarray, reached: np.ndarray, inverse_penalty: float) -> np.ndarray:
-    """Return intercept and slopes. Half an episode of each outcome keeps the intercept finite."""
+def _ridge(inputs: np.ndarray, grades: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return intercept and slopes at the best penalty, and each row's leave-one-out value."""
+    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.02)
+    left, sizes, right = np.linalg.svd((inputs - mean) / deviation, full_matrices=False)
+    centred = grades - grades.mean()
+    along = left.T @ centred
+
+    def errors(penalty: float) -> np.ndarray:
+        kept = sizes**2 / (sizes**2 + penalty)
+        return (centred - left @ (kept * along)) / (1 - 1 / len(grades) - left**2 @ kept)
+
+    penalty = min(_PENALTIES, key=lambda penalty: float(np.square(errors(penalty)).sum()))
+    slopes = right.T @ (sizes / (sizes**2 + penalty) * along) / deviation
+    return np.append(grades.mean() - mean @ slopes, slopes), grades - errors(penalty)
+
+
+def _weigh(opinions: np.ndarray, grades: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return a positive weight for each opinion, and the share of variance that they explain."""
+    from scipy.optimize import lsq_linear
+
+    centred, inputs = grades - grades.mean(), opinions - opinions.mean(axis=0)
+    # A simulator earns more than its least weight only by agreeing with reality beyond chance.
+    noise = np.sqrt(np.square(inputs[:, 2:]).sum(axis=0) * centred.var())
+    inputs[:, 2:] *= centred @ inputs[:, 2:] > _BEYOND_CHANCE * noise
+    best = lsq_linear(inputs, centred, (0, np.inf), method="bvls")
+    explained = 1 - 2 * best.cost / max(centred @ centred, 1e-12)
+    return best.x + _LEAST_WEIGHTS[: len(best.x)], float(explained)
+
+
+def _logistic(values: np.ndarray, reached: np.ndarray) -> tuple[float, float]:
+    """Return intercept and a positive slope. Half an episode of each outcome keeps them finite."""
     from sklearn.linear_model import LogisticRegression
 
-    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.02)
-    rows = np.vstack([(inputs - mean) / deviation, np.zeros((2, len(mean)))])
-    fitted = LogisticRegression(C=inverse_penalty, max_iter=1000).fit(
-        rows, np.append(reached, [False, True]), np.append(np.ones(len(inputs)), [0.5, 0.5])
+    mean, deviation = values.mean(), max(values.std(), 0.02)
+    fitted = LogisticRegression(max_iter=1000).fit(
+        np.append((values - mean) / deviation, [0, 0])[:, None],
+        np.append(reached, [False, True]),
+        np.append(np.ones(len(values)), [0.5, 0.5]),
     )
-    slopes = fitted.coef_[0] / deviation
-    return np.append(fitted.intercept_[0] - mean @ slopes, slopes)
+    slope = max(fitted.coef_[0, 0], _LEAST_SLOPE) / deviation
+    return fitted.intercept_[0] - mean * slope, slope

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mdp_guarantees.errors import TooFewError
+from mdp_guarantees.novelty.fraction import FractionEstimate
 from mdp_guarantees.novelty.neighbors import NeighborScorer
 from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
 from mdp_guarantees.stats.binomial import upper_bound
@@ -58,17 +57,23 @@ class Familiarity:
         return cls(scorer, threshold, rate, description["promise"])
 
 
+def starts_needed(rate: float, confidence: float) -> int:
+    """Return the fewest starts that bound false alarms. A quarter of them are the known ones."""
+    return math.ceil(samples_needed(rate, confidence) * 4 / 3)
+
+
+def least_false_alarm_rate(n_starts: int, confidence: float) -> float:
+    """Return the least rate that so many starts can bound, rounded up to two digits."""
+    least = float(upper_bound(0, n_starts - math.ceil(n_starts / 4), confidence))
+    digits = 1 - math.floor(math.log10(least))
+    rounded_up = (math.floor(least * 10**digits) + 1) / 10**digits
+    return rounded_up if rounded_up < 1 else (least + 1) / 2
+
+
 def bound_false_alarms(starts: np.ndarray, rate: float | None, confidence: float) -> Familiarity:
     """Fit on starts in random order. With no rate: 0.1%, or the least that they allow."""
-    most_clean = len(starts) - math.ceil(len(starts) / 4)
-    if rate is None:
-        least = float(upper_bound(0, most_clean, confidence))
-        digits = 1 - math.floor(math.log10(least))
-        rounded_up = (math.floor(least * 10**digits) + 1) / 10**digits
-        rate = max(DEFAULT_FALSE_ALARM_RATE, rounded_up if rounded_up < 1 else (least + 1) / 2)
+    rate = rate or max(DEFAULT_FALSE_ALARM_RATE, least_false_alarm_rate(len(starts), confidence))
     needed = samples_needed(rate, confidence)
-    if needed > most_clean:
-        raise TooFewError("", math.ceil(needed * 4 / 3))
     scorer, clean = _split(starts, min(len(starts) // 2, len(starts) - needed))
     found = false_alarm_threshold(clean, false_alarm_rate=rate, confidence=confidence)
     promise = (
@@ -81,11 +86,13 @@ def bound_false_alarms(starts: np.ndarray, rate: float | None, confidence: float
 def bound_missed_alarms(
     starts: np.ndarray,
     mixture: np.ndarray,
-    alien_fraction: Any,
+    alien_fraction: float | FractionEstimate,
     miss_rate: float,
     confidence: float,
 ) -> Familiarity:
     """Fit on starts in random order, and on unlabelled ones of which some are of new kinds."""
+    if not len(mixture):
+        raise ValueError("deployment_starts is empty. Give some starts, or leave it out.")
     scorer, clean = _split(starts, math.ceil(len(starts) / 4))
     found = missed_alarm_threshold(
         clean,

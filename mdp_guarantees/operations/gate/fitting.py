@@ -1,29 +1,32 @@
 """`fit_gate`: everything is chosen on training episodes, then tested once on the others."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from mdp_guarantees.conformal.cut import Cut
+from mdp_guarantees.episodes.alignment import simulated_like
 from mdp_guarantees.episodes.behavior import BehaviorLike
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.goal import Goal, When
 from mdp_guarantees.episodes.record import Episodes, as_episodes
-from mdp_guarantees.errors import TooFewError, check_count, warn
+from mdp_guarantees.errors import check_count, warn
+from mdp_guarantees.novelty.fraction import FractionEstimate
 from mdp_guarantees.novelty.inputs import check_rows
-from mdp_guarantees.operations.gate.chance import fit_chance
-from mdp_guarantees.operations.gate.familiarity import bound_false_alarms, bound_missed_alarms
+from mdp_guarantees.operations.gate.familiarity import (
+    Familiarity,
+    bound_false_alarms,
+    bound_missed_alarms,
+)
 from mdp_guarantees.operations.gate.gate import Gate
+from mdp_guarantees.operations.gate.sizes import are_few, training_sizes
+from mdp_guarantees.operations.gate.spec import MISS_RATE, GateSpec
+from mdp_guarantees.operations.gate.threshold import calibrate_threshold, threshold_sequence
+from mdp_guarantees.operations.gate.training import Trials, train_chance
 from mdp_guarantees.parallel import worker_count
-from mdp_guarantees.rejection.thresholds import find_threshold
-from mdp_guarantees.stats.levels import check_probability, percent, warn_if_inverted
-from mdp_guarantees.stats.ranks import samples_needed
-
-TRAINING_SHARE = 0.45
-LEAST_TRAINING = 20
-_MISS_RATE = 0.05
-# Finer steps gain under 1% of starts, and leave more gates just over the risk.
-_CANDIDATES = 80
+from mdp_guarantees.stats.binomial import upper_bound
+from mdp_guarantees.stats.levels import percent, warn_if_inverted
+from mdp_guarantees.storage.gate import SimulatorKeys
 
 
 def fit_gate(
@@ -35,10 +38,13 @@ def fit_gate(
     behavior: BehaviorLike = "cumulative_reward",
     risk: float = 0.1,
     confidence: float = 0.95,
+    min_chance: float | None = None,
+    cut: Cut | None = None,
+    simulated: Episodes | None = None,
     false_alarm_rate: float | None = None,
-    deployment_starts: Any = None,
-    alien_fraction: Any = None,
-    miss_rate: float = _MISS_RATE,
+    deployment_starts: object = None,
+    alien_fraction: float | FractionEstimate | None = None,
+    miss_rate: float = MISS_RATE,
     seed: int = 0,
     n_jobs: int = 1,
 ) -> Gate:
@@ -50,11 +56,17 @@ def fit_gate(
 
     Args:
         at_least: The lowest value of the behaviour that counts as success.
-        at_most: The highest. Give either limit, or both.
+        at_most: The highest. With neither limit, the goal is `episodes.success`.
         when: "end" judges the value after the last step, and "throughout" after every step.
-        behavior: As in `fit`.
+        behavior: As in `fit`, but only one.
+        min_chance: Reject a start whose estimated chance is under this, even where the average
+            risk leaves room for it.
+        cut: How limits judge an episode that was stopped before the horizon: "while-running" on
+            the steps played, or "miss" as a failure. By default it is refused.
+        simulated: Plentiful episodes of a simulator, to learn which starts are safer. The
+            guarantee is about the real episodes, and holds however wrong the simulator is.
         false_alarm_rate: The most ordinary starts to flag as unfamiliar. By default 0.1%, or the
-            least that the episodes allow.
+            least that the training episodes allow.
         deployment_starts: Unlabelled starts, of which some are of new kinds. The check for
             unfamiliar starts then bounds how many of those it misses, instead of false alarms.
         alien_fraction: The share of new kinds among `deployment_starts`, or an upper bound.
@@ -63,158 +75,107 @@ def fit_gate(
     Raises:
         TooFewError: If the episodes are too few for the guarantee.
     """
-    check_options(
-        at_least=at_least,
-        at_most=at_most,
-        when=when,
+    goal = Goal.parse(at_least=at_least, at_most=at_most, when=when, behavior=behavior)
+    spec = GateSpec(
         risk=risk,
         confidence=confidence,
+        min_chance=min_chance,
+        cut=cut,
         false_alarm_rate=false_alarm_rate,
-        deployment_starts=deployment_starts,
+        deploys=deployment_starts is not None,
         alien_fraction=alien_fraction,
         miss_rate=miss_rate,
     )
-    goal = Goal.parse(at_least=at_least, at_most=at_most, when=when, behavior=behavior)
-    risk, confidence = float(risk), float(confidence)
-    warn_if_inverted("risk", risk, confidence)
-    episodes = as_episodes(episodes)
-    n_train = _training_size(len(episodes), risk, confidence)
-    starts, judged = check_rows("starts", episodes.starts), goal.judge(episodes)
-    reached = judged.success
-    rng = np.random.default_rng(check_count("seed", seed, least=0))
-    train, held_out = np.split(rng.permutation(len(episodes)), [n_train])
-    card = Card.of(episodes, goal.behaviors, n_calibration=len(held_out), seed=seed)
+    warn_if_inverted("risk", spec.risk, spec.confidence)
+    episodes, rng = as_episodes(episodes), np.random.default_rng(check_count("seed", seed, least=0))
+    real = _trials(episodes, goal, cut).take(rng.permutation(len(episodes)))
+    sizes = training_sizes(len(real), spec)
+    twins = None if simulated is None else _twins(episodes, simulated, goal)
+    rehearsed = None if twins is None else _trials(twins, goal, cut or "while-running")
 
-    if deployment_starts is not None:
-        mixture = card.starts(deployment_starts)
-        if not len(mixture):
-            raise ValueError("deployment_starts is empty. Give some starts, or leave it out.")
-        check = bound_missed_alarms(starts[train], mixture, alien_fraction, miss_rate, confidence)
-    else:
-        try:
-            check = bound_false_alarms(starts[train], false_alarm_rate, confidence)
-        except TooFewError as error:
-            total = math.ceil((error.needed + 1) / TRAINING_SHARE)
-            raise TooFewError(
-                f"false_alarm_rate={false_alarm_rate:g} at {confidence=:g} needs about {total:,} "
-                f"episodes; got {len(episodes):,}. Collect more, or leave it out to get the least "
-                "rate that they allow.",
-                total,
-            ) from None
-    estimator, honest_chances = fit_chance(
-        starts[train],
-        reached[train],
-        judged.margins[train],
-        rng=rng,
-        n_jobs=worker_count(n_jobs),
+    learnt, n_train = train_chance(real, sizes, rehearsed, rng=rng, n_jobs=worker_count(n_jobs))
+    training, calibration = real.take(slice(n_train)), real.take(slice(n_train, None))
+    card = Card.of(
+        episodes, goal.behaviors, n_calibration=len(calibration), seed=seed, simulated=twins
     )
+    check = _familiarity(training.starts, card, deployment_starts, spec)
 
-    def scores(rows: np.ndarray) -> np.ndarray:
-        return np.where(check.flags(starts[rows]), -np.inf, estimator.predict(starts[rows]))
+    def scores(trials: Trials) -> np.ndarray:
+        return np.where(check.flags(trials.starts), -np.inf, learnt.model.predict(trials.starts))
 
-    grid = threshold_sequence(
-        scores(train), honest_chances, reached[train], len(held_out), risk, confidence
-    )
-    tested = scores(held_out)
-    found = find_threshold(
-        tested,
-        reached[held_out],
-        risk=risk,
-        confidence=confidence,
-        method="fixed-sequence",
-        grid=grid,
-    )
-    if found.reason is not None:
-        note = _why_closed(reached, reached[held_out][tested >= grid[0]], risk, confidence)
-        warn(note)
-        card = card.noting(note)
+    sequence = None
+    if not are_few(len(real), spec.risk):
+        scale = len(calibration) / n_train
+        sequence = threshold_sequence(
+            scores(training), learnt.chances, training.reached, scale, spec
+        )
+    tested = scores(calibration)
+    chances, reached = tested[tested >= spec.floor], calibration.reached[tested >= spec.floor]
+    threshold = calibrate_threshold(chances, reached, sequence, spec)
+    if threshold == math.inf:
+        card = card.noting(_why_closed(chances, reached, real, spec))
+        warn(card.notes[-1])
+    effect: SimulatorKeys | None = None
+    if rehearsed is not None:
+        effect = {
+            "share": learnt.simulator_share,
+            "failure_rate": float(np.mean(~rehearsed.reached)),
+            "real_failure_rate": float(np.mean(~real.reached)),
+        }
     return Gate(
-        risk=risk,
-        confidence=confidence,
-        threshold=found.value,
-        accept_rate=found.accept_rate,
+        risk=spec.risk,
+        confidence=spec.confidence,
+        min_chance=spec.floor or None,
+        cut=cut,
+        threshold=threshold,
+        accept_rate=float(np.mean(tested >= threshold)),
         horizon=episodes.horizon,
         _goal=goal,
-        _chance=estimator,
+        _chance=learnt.model,
         _familiarity=check,
+        _simulator=effect,
         _card=card,
     )
 
 
-def threshold_sequence(
-    scores: np.ndarray,
-    chances: np.ndarray,
-    reached: np.ndarray,
-    n_calibration: int,
-    risk: float,
-    confidence: float,
-) -> np.ndarray:
-    """Return the thresholds to test, strictest first, from training episodes alone.
-
-    Testing stops at the first failure, and a very strict threshold fails merely because it
-    accepts too few starts to prove anything. So the sequence opens with the threshold that is
-    likeliest to pass: the one whose expected risk is the most standard errors under the target.
-
-    Args:
-        scores: What the gate compares with a threshold, shape (n_train,).
-        chances: Each episode's chance of success, estimated without it.
-        reached: Whether it succeeded.
-    """
-    order = np.argsort(-scores, kind="stable")
-    descending = scores[order]
-    # Steps grow as the noise in a count does, with its square root.
-    places = (np.linspace(0, 1, _CANDIDATES) ** 2 * (len(scores) - 1)).astype(int)
-    grid = np.unique(np.append(np.maximum(descending[places], 0), 0))[::-1]
-    accepted = np.searchsorted(-descending, -grid, side="right")
-    expected = accepted * n_calibration / len(scores)
-    failures = np.maximum(np.cumsum(1 - chances[order]), np.cumsum(~reached[order]))
-    room = (risk - failures[accepted - 1] / np.maximum(accepted, 1)) * np.sqrt(expected)
-    enough = expected - 2 * np.sqrt(expected) >= samples_needed(risk, confidence)
-    return grid[np.where(enough, room, -np.inf).argmax() :] if enough.any() else grid[-1:]
+def _trials(episodes: Episodes, goal: Goal, cut: Cut | None) -> Trials:
+    judged = goal.judge(episodes, cut)
+    return Trials(check_rows("starts", episodes.starts), judged.success, judged.margins)
 
 
-def _training_size(n_episodes: int, risk: float, confidence: float) -> int:
-    needed = samples_needed(risk, confidence)
-    if n_episodes < needed + LEAST_TRAINING:
-        raise TooFewError(
-            f"{risk=:g} at {confidence=:g} needs at least {needed:,} calibration episodes, even if "
-            f"none fails, and {LEAST_TRAINING} to train on: {needed + LEAST_TRAINING:,} in all; "
-            f"got {n_episodes:,}. Collect more or raise risk.",
-            needed + LEAST_TRAINING,
-        )
-    return max(LEAST_TRAINING, min(int(TRAINING_SHARE * n_episodes), n_episodes - needed))
+def _twins(real: Episodes, simulated: Episodes, goal: Goal) -> Episodes:
+    if goal.is_flag and isinstance(simulated, Episodes):
+        if simulated.success is None:
+            raise ValueError(
+                "The goal is the success flag, and the episodes of simulated= have none. Have the "
+                'simulator report info["is_success"], or give at_least= or at_most=.'
+            )
+        real = real.shorten(min(real.horizon, simulated.horizon))  # A flag needs no steps.
+    return simulated_like(real, simulated)
 
 
-def check_options(**given: Any) -> None:
-    """Refuse whichever of `fit_gate`'s options are wrong whatever the episodes are."""
-    Goal(
-        at_least=given.get("at_least"), at_most=given.get("at_most"), when=given.get("when", "end")
+def _familiarity(starts: np.ndarray, card: Card, deployed: object, spec: GateSpec) -> Familiarity:
+    if spec.alien_fraction is None:
+        return bound_false_alarms(starts, spec.false_alarm_rate, spec.confidence)
+    mixture = card.starts(deployed)
+    return bound_missed_alarms(
+        starts, mixture, spec.alien_fraction, spec.miss_rate, spec.confidence
     )
-    for name in given.keys() & {"risk", "confidence", "miss_rate"}:
-        check_probability(name, given[name])
-    rate, deployment_starts = given.get("false_alarm_rate"), given.get("deployment_starts")
-    if rate is not None:
-        check_probability("false_alarm_rate", rate)
-    if (deployment_starts is None) != (given.get("alien_fraction") is None):
-        raise ValueError(
-            "deployment_starts and alien_fraction, the share of new kinds among them, go "
-            "together. Give both or neither."
-        )
-    if deployment_starts is None and given.get("miss_rate", _MISS_RATE) != _MISS_RATE:
-        raise ValueError("miss_rate needs deployment_starts. Give them too, or leave it out.")
-    if deployment_starts is not None and rate is not None:
-        raise ValueError(
-            "One threshold bounds either false alarms or missed alarms. Give false_alarm_rate "
-            "or deployment_starts, not both."
-        )
 
 
-def _why_closed(reached: np.ndarray, safest: np.ndarray, risk: float, confidence: float) -> str:
-    fix = "Ease the goal, raise risk or collect more episodes."
-    if safest.all() and reached.any():
-        fix = "Those are too few to prove it: collect more episodes or raise risk."
+def _why_closed(chances: np.ndarray, reached: np.ndarray, real: Trials, spec: GateSpec) -> str:
+    """Describe the safest calibration starts: those whose risk came nearest to being shown."""
+    failures = np.cumsum(~reached[np.argsort(-chances, kind="stable")])
+    ends = np.unique(np.searchsorted(np.sort(-chances), -chances, side="right"))
+    found = "No calibration start is familiar and reaches min_chance"
+    fix = f"Ease the goal, {'lower min_chance, ' * bool(spec.floor)}raise risk or collect more."
+    if len(ends):
+        count = ends[upper_bound(failures[ends - 1], ends, spec.confidence).argmin()]
+        found = f"Of the {count:,} safest calibration starts, {failures[count - 1]:,} failed"
+        if failures[count - 1] < spec.risk * count:
+            fix = "Those are too few to prove it: collect more episodes or raise risk."
     return (
-        f"The gate rejects every start: a risk of {percent(risk)} could not be shown at "
-        f"{percent(confidence)} confidence. Of the {len(safest):,} safest calibration starts, "
-        f"{(~safest).sum():,} failed; of all starts, {(~reached).mean():.1%}. {fix}"
+        f"The gate rejects every start: a risk of {percent(spec.risk)} could not be shown at "
+        f"{percent(spec.confidence)} confidence. {found}; of all starts, "
+        f"{np.mean(~real.reached):.1%} failed. {fix}"
     )

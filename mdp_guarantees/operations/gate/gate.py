@@ -5,66 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp_guarantees.conformal.cut import Cut
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.fitted import Fitted
 from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes, as_episodes
+from mdp_guarantees.errors import warn
 from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.operations.gate.answers import Decision, GateRecord
 from mdp_guarantees.operations.gate.chance import ChanceModel
 from mdp_guarantees.operations.gate.familiarity import Familiarity
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
-from mdp_guarantees.storage.archive import (
-    Arrays,
-    as_damage,
-    nest,
-    require,
-    unnest,
-)
-from mdp_guarantees.storage.gate import GATE, GateKeys
+from mdp_guarantees.storage.archive import Arrays, as_damage, nest, require, unnest
+from mdp_guarantees.storage.gate import GATE, GateKeys, SimulatorKeys
 
-
-@dataclass(frozen=True, kw_only=True)
-class Decision:
-    """A gate's answer for one start. It is true if the answer is go.
-
-    Attributes:
-        go: Whether to let the policy run.
-        chance: The estimated chance of reaching the goal. It carries no guarantee.
-        unfamiliar: The start is unlike those that the gate was fitted on.
-        reason: Why, in plain words.
-    """
-
-    go: bool
-    chance: float
-    unfamiliar: bool
-    reason: str
-
-    def __bool__(self) -> bool:
-        return self.go
-
-    def __str__(self) -> str:
-        return f"{'Go' if self.go else 'Reject'}: {self.reason}."
-
-
-@dataclass(frozen=True, kw_only=True)
-class GateRecord:
-    """A gate's record on held-out episodes.
-
-    Attributes:
-        accept_rate: The share of starts that got go.
-        risk: The share of those that failed; None if there were none.
-        interval: The exact two-sided 95% binomial interval on that share.
-        unfamiliar_rate: The share of starts that were flagged as unfamiliar.
-        ungated_risk: The share of all starts that failed.
-    """
-
-    accept_rate: float
-    risk: float | None
-    interval: tuple[float, float]
-    unfamiliar_rate: float
-    ungated_risk: float
-    n_episodes: int
+_CUT = {
+    None: "",
+    "while-running": " A cut episode is judged on the steps that it played.",
+    "miss": " A cut episode counts as a failure.",
+}
+# A smaller share of the estimate is within the noise of few episodes.
+_NOTICEABLE = 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -80,6 +42,8 @@ class Gate(Fitted):
         threshold: The least estimated chance that gets go; infinite if nothing does.
         accept_rate: The share of the calibration starts that got go.
         horizon: The steps over which the goal is judged.
+        min_chance: The floor that was asked for under `threshold`, if any.
+        cut: How an episode that was stopped before the horizon is judged.
     """
 
     risk: float
@@ -87,9 +51,12 @@ class Gate(Fitted):
     threshold: float
     accept_rate: float
     horizon: int
+    min_chance: float | None
+    cut: Cut | None
     _goal: Goal
     _chance: ChanceModel
     _familiarity: Familiarity
+    _simulator: SimulatorKeys | None
     _card: Card
 
     @property
@@ -107,11 +74,29 @@ class Gate(Fitted):
         """The guarantee in plain words."""
         if self.threshold == math.inf:
             return f"This gate rejects every start, so it promises nothing about: {self.goal}."
+        scope = (
+            "That is an average over starts drawn like the calibration episodes, never a promise "
+            "about one start."
+        )
         return (
             f"With {percent(self.confidence)} confidence over the calibration set, at most "
-            f"{percent(self.risk)} of the starts that get go miss the goal: {self.goal}. That is "
-            "an average over starts drawn like the calibration episodes, never a promise about "
-            f"one start. {self._familiarity.promise}"
+            f"{percent(self.risk)} of the starts that get go miss the goal: {self.goal}."
+            f"{'' if self._goal.is_flag else _CUT[self.cut]} "
+            f"{self._card.scope if self._card.one_start else scope} {self._familiarity.promise}"
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of its results should know."""
+        if (effect := self._simulator) is None:
+            return super().notes
+        gain = f"make up about {effect['share']:.0%} of the estimated chance"
+        gain = gain if effect["share"] > _NOTICEABLE else "did not noticeably help the estimate"
+        return (
+            *super().notes,
+            f"{self._card.n_simulated:,} simulated episodes {gain}. Of them "
+            f"{effect['failure_rate']:.1%} fail, and of the real ones "
+            f"{effect['real_failure_rate']:.1%}. The guarantee rests on real episodes alone.",
         )
 
     def accepts(self, starts: object) -> np.ndarray:
@@ -136,8 +121,16 @@ class Gate(Fitted):
     def evaluate(self, episodes: Episodes) -> GateRecord:
         """Measure the gate on episodes that its fit did not see; any that it saw are refused."""
         episodes = as_episodes(episodes)
-        self._card.check_held_out(episodes)
-        judged = self._goal.judge(self._card.aligned(episodes.shorten(self.horizon)))
+        foreign = self._card.check_held_out(episodes)
+        if not self._goal.is_flag:
+            episodes = episodes.shorten(self.horizon)
+        elif episodes.horizon != self.horizon and not self._is_logged(episodes):
+            foreign = True
+            warn(
+                f"The gate's episodes had {self.horizon} steps to raise their success flag, and "
+                f"these had {episodes.horizon}. Collect them with horizon={self.horizon}."
+            )
+        judged = self._goal.judge(self._card.aligned(episodes), self.cut)
         failed, accepted = ~judged.success, self.accepts(episodes)
         failures, n = int(failed[accepted].sum()), int(accepted.sum())
         return GateRecord(
@@ -147,6 +140,8 @@ class Gate(Fitted):
             unfamiliar_rate=float(self.is_unfamiliar(episodes).mean()),
             ungated_risk=float(failed.mean()),
             n_episodes=len(episodes),
+            target=self.risk,
+            guaranteed=not foreign,
         )
 
     def save(self, path: PathLike) -> None:
@@ -157,6 +152,9 @@ class Gate(Fitted):
             "threshold": self.threshold,
             "accept_rate": self.accept_rate,
             "horizon": self.horizon,
+            "min_chance": self.min_chance,
+            "cut": self.cut,
+            "simulator": self._simulator,
             "goal": self._goal.describe(),
             "familiarity": self._familiarity.describe(),
             "card": self._card.describe(),
@@ -170,7 +168,12 @@ class Gate(Fitted):
 
     def _settings(self) -> dict[str, object]:
         names = ("risk", "confidence", "threshold", "accept_rate", "horizon", "false_alarm_rate")
-        return {name: getattr(self, name) for name in names} | dict(self._goal.describe())
+        own = {name: getattr(self, name) for name in (*names, "min_chance", "cut")}
+        return own | dict(self._goal.describe()) | {"simulator": self._simulator}
+
+    def _is_logged(self, episodes: Episodes) -> bool:
+        """A log's horizon is merely its longest episode."""
+        return episodes.source.logged or bool(self._card.source and self._card.source.logged)
 
     def _decision(self, chance: float, unfamiliar: bool) -> Decision:
         go = chance >= self.threshold and not unfamiliar
@@ -197,14 +200,19 @@ def unpack_gate(header: GateKeys, arrays: Arrays, card: Card) -> Gate:
     with as_damage():
         goal = Goal.rebuild(header["goal"], card.behaviors)
     require(goal.behaviors == card.behaviors, "its goal is another's")
+    threshold, simulated = float(header["threshold"]), header["simulator"] is not None
+    require(threshold >= (header["min_chance"] or 0), "its threshold is under its floor")
     return Gate(
         risk=header["risk"],
         confidence=header["confidence"],
-        threshold=float(header["threshold"]),
+        threshold=threshold,
         accept_rate=header["accept_rate"],
         horizon=header["horizon"],
+        min_chance=header["min_chance"],
+        cut=header["cut"],
         _goal=goal,
-        _chance=ChanceModel.from_arrays(unnest("chance", arrays), card.n_features),
+        _simulator=header["simulator"],
+        _chance=ChanceModel.from_arrays(unnest("chance", arrays), card.n_features, simulated),
         _familiarity=Familiarity.rebuild(
             header["familiarity"], unnest("familiarity", arrays), card.n_features
         ),
