@@ -10,7 +10,7 @@ from cyclopts import Group, Parameter
 
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import REJECT_OR_ALARM, kept_warnings, say, say_json, tell
-from mdp_guarantees.cli.env_options import Scheduler
+from mdp_guarantees.cli.env_options import GROUP, Scheduler
 from mdp_guarantees.cli.goal_options import GoalOptions
 from mdp_guarantees.cli.sources import EpisodeOptions
 from mdp_guarantees.files.output import check_new_file, new_folder, to_json, write_text
@@ -62,13 +62,37 @@ class SignoffOptions:
         return Scoring.parse(*goal, self.cut, bounds)
 
 
+@Parameter(name="*", group=GROUP)
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(EpisodeOptions):
+    """The usual flags, which are checked only once an argument may have filled in --data."""
+
+    def __post_init__(self) -> None:
+        pass
+
+    def given(self, argument: str | None) -> EpisodeOptions:
+        """Take an env or a file that was named without --env or --data."""
+        from mdp_guarantees.signoff.sources import is_env
+
+        flags = vars(self).copy()
+        if argument and (self.data or self.env):
+            raise ValueError(f"Both {argument} and {self.data or self.env} are named. Keep one.")
+        if argument and is_env(argument, has_policy=self.policy is not None):
+            flags["env"] = argument
+        elif argument:
+            flags["data"] = Path(argument)
+        elif not (self.data or self.env):
+            raise ValueError("Say what to test: a file of results, or --env with --policy.")
+        return EpisodeOptions(**flags)
+
+
 def check(
-    results: Path | None = None,
+    results: str | None = None,
     /,
     *,
     success_rate: float = 0.9,
     test: SignoffOptions = SignoffOptions(),
-    source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
+    source: SourceOptions = SourceOptions(),  # noqa: B008
 ) -> int:
     """Test whether a policy succeeds often enough. Exits with 0 pass, 3 fail or 4 inconclusive.
 
@@ -77,8 +101,8 @@ def check(
     Or: `mdp-guarantees check --env tamarisk --at-least -150 --max-episodes 300`
 
     Args:
-        results: The same as --data, which may also be a table with a row for each trial, SB3's
-            monitor.csv or LeRobot's eval_info.json.
+        results: The same as --env, or as --data, which here may also be a table with a row for
+            each trial, SB3's monitor.csv or LeRobot's eval_info.json.
         success_rate: The rate to be shown.
     """
     from mdp_guarantees.signoff.deciding import Request
@@ -90,16 +114,7 @@ def check(
         confidence=test.confidence,
         max_episodes=test.max_episodes,
     )
-    return sign_off(request, [with_data(source, results)], test)
-
-
-def with_data(source: EpisodeOptions, results: Path | None) -> EpisodeOptions:
-    """Take a file that was named without --data."""
-    if results and source.data:
-        raise ValueError(f"Both {results} and --data {source.data} name the results. Keep one.")
-    if not (results or source.data or source.env):
-        raise ValueError("Say what to test: a file of results, or --env with --policy.")
-    return replace(source, data=results or source.data)
+    return sign_off(request, [source.given(results)], test)
 
 
 def sign_off(request: "Request", sources: Sequence[EpisodeOptions], test: SignoffOptions) -> int:
@@ -119,7 +134,7 @@ def sign_off(request: "Request", sources: Sequence[EpisodeOptions], test: Signof
             targets += [(kind, folder / name) for kind, name in names.items()]
         with kept_warnings() as warnings:
             verdict = _verdict(request, sources, test)
-        notes = [note for note in verdict.notes if not any(w in note for w in warnings)]
+        notes = [note for note in verdict.notes if not any(note in w for w in warnings)]
         verdict = replace(verdict, notes=(*dict.fromkeys(warnings), *notes))
         summary = verdict.to_dict() | {"warnings": warnings}
         if test.json:

@@ -6,12 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mdp_guarantees.cli.check import SignoffOptions, sign_off, with_data
-from mdp_guarantees.cli.sources import EpisodeOptions
+from mdp_guarantees.cli.check import SignoffOptions, SourceOptions, sign_off
 
 
 def compare(
-    candidate: Path | None = None,
+    candidate: str | None = None,
     /,
     baseline: str | None = None,
     *,
@@ -19,7 +18,7 @@ def compare(
     paired: bool = False,
     bounds: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
     test: SignoffOptions = SignoffOptions(),  # noqa: B008
-    source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
+    source: SourceOptions = SourceOptions(),  # noqa: B008
 ) -> int:
     """Test a new policy against the old. Exits with 0 pass, 3 fail or 4 inconclusive.
 
@@ -32,7 +31,7 @@ def compare(
     500 --margin 0.05 --max-episodes 300`
 
     Args:
-        candidate: The new policy's results; the same as --data.
+        candidate: The new policy's results, or the env; the same as --data or --env.
         baseline: The old policy's results; or, with --env, the old policy.
         margin: How much worse is still acceptable: 0.05 is 5 points of success rate. With
             --bounds it is in the return's units.
@@ -48,7 +47,7 @@ def compare(
         confidence=test.confidence,
         max_episodes=test.max_episodes,
     )
-    new = with_data(source, candidate)
+    new = source.given(candidate)
     if baseline is None:
         raise ValueError("Give --baseline: the old policy's results or, with --env, the policy.")
     old = replace(new, data=Path(baseline)) if new.data else replace(new, policy=baseline)

@@ -42,7 +42,7 @@ def plot_verdict(verdict: Verdict, *, ax: Axes | None = None) -> Axes:
 
     unit = "Pairs of episodes" if question.paired else "Episodes"
     each = " of each policy" * (len(outcomes) == 2 and not question.paired)
-    budget = f" of at most {question.budget:,}" if question.budget else ", in one look"
+    budget = f", on a budget of {question.budget:,}" if question.budget else ", in one look"
     ax.set(xlabel=unit + each, ylabel=plain(title(question, verdict._subject)), xlim=(0, 1.03 * n))
     ax.set_title(f"{verdict.result.capitalize()} after {n:,} {unit.lower()}{budget}", loc="left")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

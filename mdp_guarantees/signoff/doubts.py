@@ -112,11 +112,11 @@ def of_two(first: Trials, second: Trials, *, paired: bool, sequential: bool) -> 
             )
     if first.episodes is not None and second.episodes is not None:
         one, other = first.episodes, second.episodes
-        mine, theirs = (
-            (e.horizon, e.source.env_id, e.source.options, e.source.reset_options)
-            for e in (one, other)
-        )
-        if mine != theirs and not (one.source.logged or other.source.logged):
+        mine, theirs = ((s.env_id, s.options, s.reset_options) for s in (one.source, other.source))
+        shorter = min(one, other, key=lambda episodes: episodes.horizon)
+        less_time = one.horizon != other.horizon and not shorter.terminated.all()
+        logged = one.source.logged or other.source.logged
+        if less_time or (not logged and (mine, one.horizon) != (theirs, other.horizon)):
             yield (
                 f"{names} differ in env, horizon or start, so a difference may come from that and "
                 "not from the policies."

@@ -71,7 +71,7 @@ def read_trials(
         if (summary := read_summary(given, scoring, columns, keep)) is None:
             reading = read_file(given, horizon=horizon, columns=columns, keep=keep)
             return finished(reading.episodes)
-        trials = summary
+        trials = summary if isinstance(given, str | os.PathLike) else replace(summary, name=name)
     elif columns is not None or keep is not None:
         raise ValueError(f"columns= and keep= describe a file, and {name} is not. Leave them out.")
     elif isinstance(given, Episodes):

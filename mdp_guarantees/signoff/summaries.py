@@ -12,6 +12,7 @@ from scipy.stats import kruskal
 from mdp_guarantees.episodes.logs.exchangeability import POLICIES, TASKS, trend
 from mdp_guarantees.episodes.logs.reading import kept_range
 from mdp_guarantees.episodes.logs.roles import SYNONYMS, Columns, Named, check_columns, how_to_name
+from mdp_guarantees.files.columns import name_key
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.files.tables import Table
 from mdp_guarantees.signoff.doubts import copied
@@ -26,6 +27,8 @@ _RETURN = (
 _TOTAL = re.compile(
     r"\s*((grand )?totals?|sum|mean|average|avg|median|std|overall|(success )?rate|count)\W*", re.I
 )
+# What follows a column's name to say how it is filled in, as in "Success (Y/N)".
+_KEY = re.compile(r"(\(.*\)|\[.*\]|\b\w+/\w+)\W*$")
 _LAST_ROWS = 6
 _BY_CHANCE = 1e-4
 
@@ -79,7 +82,8 @@ def read_summary(
 
 def _column(table: Table, named: Named, role: str, usual: tuple[str, ...]) -> str | None:
     if role not in named:
-        return table.find(*usual)
+        bare = {name_key(_KEY.sub("", column)): column for column in reversed(table.columns)}
+        return table.find(*usual) or next(filter(None, map(bare.get, map(name_key, usual))), None)
     return table.require(*named[role]) if named[role] else None
 
 
@@ -126,6 +130,12 @@ def _doubts(table: Table, trials: Trials, seeds: np.ndarray | None) -> Iterator[
         yield (
             f"{table.path} mixes {len(names):,} values of {policy}, such as {names[0]:.40} and "
             f"{names[1]:.40}, so the verdict is about no one policy. Give each its own table."
+        )
+    gaps = int((np.diff(table.lines) - 1).sum()) if len(table.columns) == 1 else 0
+    if gaps and trials.flags is not None and trials.flags.all():
+        yield (
+            f"{table.path} holds only successes, with {gaps:,} empty row(s) between them, which "
+            "were not counted. If those are failures, fill them in."
         )
     numbered = trials.seeds is None and (trials.names is not None or table.find("t"))
     if numbered and (copies := int(table.frame.astype(str).duplicated().sum())):

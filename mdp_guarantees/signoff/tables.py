@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,14 +25,15 @@ EVALUATION = "LeRobot's eval_info.json"
 
 _ENDINGS = (*SYNONYMS["done"], *SYNONYMS["terminated"], *SYNONYMS["truncated"])
 _STATE = tuple(f"{name}_" for name in (*SYNONYMS["obs"], *SYNONYMS["action"]))
+_EVALUATION = re.compile(rb'"per_(task|episode)"\s*:')
 _ARRAYS = (".npz", ".h5", ".hdf5", ".arrow")
 
 
 @dataclass
 class _Metrics:
     successes: list[bool]
-    sum_rewards: list[float]
-    max_rewards: list[float]
+    sum_rewards: list[float | None]
+    max_rewards: list[float | None]
 
 
 @dataclass
@@ -45,8 +47,8 @@ class _Task:
 class _Episode:
     episode_ix: int
     success: bool
-    sum_reward: float
-    max_reward: float
+    sum_reward: float | None = None
+    max_reward: float | None = None
     seed: int | None = None
 
 
@@ -73,17 +75,14 @@ def _open(data: PathLike, named: Named) -> Table | None:
         return None
     if path.suffix.lower() != ".xlsx" and read_head(name).startswith((b"PK\x03", b"\x89HDF")):
         return None
-    if path.suffix.lower() == ".json":
-        with suppress(json.JSONDecodeError, UnicodeError):  # JSON Lines is read below.
-            content = json.loads(read_bytes(name))
-            if isinstance(content, dict) and content.keys() & {"per_task", "per_episode"}:
-                return _evaluation(name, content)
+    if path.suffix.lower() == ".json" and _EVALUATION.search(content := read_bytes(name)):
+        return _evaluation(name, content)
     return read_table(name, text=(*named.get("episode", ()), *IDS, *SEEDS, *TASKS))
 
 
-def _evaluation(name: str, content: dict[str, object]) -> Table:
+def _evaluation(name: str, content: bytes) -> Table:
     try:
-        found = msgspec.convert(content, _Evaluation, strict=False)
+        found = msgspec.convert(json.loads(content), _Evaluation, strict=False)
         parts = [
             pd.DataFrame(vars(task.metrics))
             .set_axis(["success", "sum_reward", "max_reward"], axis=1)

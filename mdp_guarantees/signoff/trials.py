@@ -1,6 +1,6 @@
 """One policy's trials, from wherever they came, and how each is scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -183,14 +183,15 @@ class Scoring:
         behavior = self.goal.behavior
         if trials.episodes is None or behavior.name == "cumulative_reward":
             return trials.quantity
-        return f"final {behavior.title}"
+        return f"final {behavior.named_by(trials.episodes.source).title}"
 
     def words(self, trials: Trials) -> str:
         """Spell the goal; nothing for a success flag."""
         if self.goal.is_flag:
             return ""
         if trials.episodes is not None:
-            return self.goal.words(trials.episodes.horizon)
+            behavior = self.goal.behavior.named_by(trials.episodes.source)
+            return replace(self.goal, behavior=behavior).words(trials.episodes.horizon)
         limits = {"at least": self.goal.at_least, "at most": self.goal.at_most}
         span = " and ".join(f"{word} {x:.12g}" for word, x in limits.items() if x is not None)
         return f"{trials.quantity} {span}"

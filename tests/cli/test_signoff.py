@@ -31,6 +31,13 @@ def test_the_exit_code_is_the_verdict(cli, successes, code):
     assert printed == mg.check(path).to_dict() | {"warnings": []}
 
 
+def test_an_argument_names_a_file_or_an_env_as_its_flag_would(cli):
+    Path("trials.csv").write_text("trial,grasped\n1,no\n2,no\n3,\n")
+    assert cli("check", "trials.csv", "--column", "success=grasped", "--keep", ":2").code == 3
+    flags = ("--horizon", 5, "--at-least", -1000, "--max-episodes", 50)
+    assert cli("check", "tamarisk", *flags) == cli("check", "--env", "tamarisk", *flags)
+
+
 def test_two_files_are_compared(cli):
     new, old = sheet("new.csv", 38, 40), sheet("old.csv", 25, 50)
     assert cli("compare", new, old).code == 0

@@ -91,6 +91,13 @@ def test_copied_episodes_and_another_horizon_are_named():
         mg.compare(episodes, mg.collect(Hurdle, 20, policy=jump(0.9), horizon=9, seed=1))
 
 
+def test_a_log_that_was_given_less_time_is_named():
+    played = [mg.collect("tamarisk", 20, horizon=steps, seed=steps) for steps in (2, 5)]
+    logs = [replace(one, source=replace(one.source, logged=True)) for one in played]
+    with pytest.warns(mg.GuaranteeWarning, match="differ in env, horizon or start"):
+        mg.compare(*logs, at_least=-20)
+
+
 def test_a_built_in_policy_is_paired_with_a_function():
     options = {"horizon": 5, "n_episodes": 40}
     verdict = mg.compare("tamarisk", policy=lambda observation: 0, baseline="random", **options)

@@ -50,6 +50,7 @@ def test_a_spreadsheet_as_people_save_it(file, yes, no):
         sheet(trial=np.arange(40) // 2, task=["cup", "fork"] * 20, reward=RETURNS),
         sheet().rename(columns={"trial": "iteration"}),
         sheet(seed=42),
+        sheet().rename(columns={"success": "Success (Y/N)"}),
     ],
 )
 def test_a_row_for_each_trial_is_a_trial(frame, file):
@@ -118,6 +119,11 @@ def test_a_cell_that_is_no_outcome_is_refused_by_line(file, text, message):
 def test_trials_that_are_not_of_one_kind_are_named(frame, message):
     with pytest.warns(mg.GuaranteeWarning, match=message):
         assert "not guaranteed" in str(mg.check(frame))
+
+
+def test_blanks_between_ticks_are_not_dropped_in_silence(file):
+    with pytest.warns(mg.GuaranteeWarning, match="2 empty row"):
+        mg.check(file("success\nyes\n\nyes\n\nyes\n"))
 
 
 def test_sheets_are_paired_by_their_trials_however_they_are_sorted():
