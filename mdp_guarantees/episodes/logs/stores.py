@@ -35,6 +35,7 @@ _DAMAGE = (
     TokenError,
     TypeError,
     ValueError,
+    msgspec.MsgspecError,
     zipfile.BadZipFile,
     zlib.error,
 )

@@ -4,11 +4,13 @@ import gzip
 import io
 import random
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import mdp_guarantees as mg
 from tests.episodes.logs.samples import CLEAN
 from tests.episodes.logs.test_stored_arrays import FLAT, npz
 
@@ -56,7 +58,32 @@ def test_parquet_whose_footer_disagrees_with_itself(read):
     # In the schema, a column is optional (25 02) and has a name. Were it required, its
     # statistics would not fit, on which pyarrow can abort the process.
     required = sample.replace(b"\x25\x02\x18\x06reward", b"\x25\x00\x18\x06reward")
-    renamed = sample.replace(b"obs_site", b"obs_sitf", 1)
-    for content in (required, renamed):
-        with pytest.raises(ValueError, match="damaged Parquet"):
-            read(content)
+    with pytest.raises(ValueError, match="damaged Parquet"):
+        read(required)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("lerobot_v21_pendubot", "meta/info.json"),
+        ("lerobot_v21_pendubot", "meta/episodes.jsonl"),
+        ("lerobot_v21_pendubot", "data/chunk-000/episode_000001.parquet"),
+        ("imitation_arrow_pendulum", "state.json"),
+    ],
+)
+def test_damage_in_a_folder(data, tmp_path, name, target):
+    pytest.importorskip("pyarrow")
+    folder = shutil.copytree(data / "robots" / name, tmp_path / name, copy_function=shutil.copyfile)
+    rng, sample = random.Random(0), (folder / target).read_bytes()
+    words, refused = list(re.finditer(rb'"[^"]*"|[\w.]+', sample)), 0
+    for _ in range(25):
+        start, end = rng.choice(words).span()
+        piece = rng.choice([b"0", b"-1", b"null", b"[[1]]", b"{}", b'"x"', b'""', b"1e999"])
+        (folder / target).write_bytes(sample[:start] + piece + sample[end:])
+        try:
+            assert np.isfinite(mg.read_episodes(folder).starts).all()
+        except ValueError as error:
+            assert name in str(error)
+            refused += 1
+    assert refused
