@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from mdp_guarantees.bands.model import Model, parts_of
 from mdp_guarantees.cli.console import say, say_table
 from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.evaluation.comparison import Result
 from mdp_guarantees.evaluation.coverage import Coverage
+from mdp_guarantees.evaluation.outcomes import Outcomes
 from mdp_guarantees.report import tables
+from mdp_guarantees.report.outcomes_text import outcomes_text
+
+NO_PROMISE = "Nothing is promised for these episodes, whose env or policy is not the fit's."
 
 
 def promise_for(model: Model, result: Result) -> str:
@@ -17,26 +22,41 @@ def promise_for(model: Model, result: Result) -> str:
         and not result.guaranteed
         and parts_of(model).spec.record.guaranteed
     ):
-        return (
-            "Nothing is promised for these episodes, whose env or policy is not the one in the "
-            "fit. Fit a model of their own with mdp-guarantees run."
-        )
+        return f"{NO_PROMISE} Fit a model of their own with mdp-guarantees run."
     return model.promise
+
+
+def say_outcomes(outcomes: Outcomes, source: Source) -> None:
+    """Print what the policy achieves, the starts that fail, and the worst episodes."""
+    text = outcomes_text(outcomes, source)
+    say("\n".join([*text.summary, *filter(None, [text.starts])]))
+    _say_table(text.kinds)
+    if text.worst:
+        say("The worst episodes:")
+        _say_table(text.worst)
+    if text.replays:
+        say("\n  ".join(["To replay them exactly, in that order:", *text.replays]))
+    if text.replays or not text.worst:
+        say()
 
 
 def say_findings(model: Model, results: Mapping[str, Result], test: Episodes) -> None:
     """Print every method's row, then the model's promise and where its misses fell."""
-    source = test.source
-    policy = "" if source.logged else f", policy {source.policy}"
-    say(f"{source.env}{policy}: {len(test):,} held-out episodes")
-    say_table(**vars(tables.methods_table(model, results)))
-    coverage = results[model.method]
+    parts, coverage = parts_of(model), results[model.method]
+    say(f"{tables.source_title(test.source)}: {len(test):,} held-out episodes")
+    _say_table(tables.methods_table(model, results))
     say(f"{model.method}: {promise_for(model, coverage)}")
-    say(parts_of(model).card.scope)
+    say(parts.card.scope)
     if isinstance(coverage, Coverage):
-        say_table(**vars(tables.groups_table(coverage)))
-        say(tables.misses(coverage))
+        _say_table(tables.behaviors_table(coverage, model.side))
+        _say_table(tables.groups_table(coverage))
+        say(tables.misses(coverage, parts.spec.cut))
         for warning in coverage.warnings:
             say(f"Warning: {warning}")
-    for note in dict.fromkeys(filter(None, (*model.notes, source.note))):
+    for note in dict.fromkeys(filter(None, (*model.notes, test.source.note))):
         say(f"Note: {note}")
+
+
+def _say_table(table: tables.TextTable | None) -> None:
+    if table:
+        say_table(table.columns, table.rows)

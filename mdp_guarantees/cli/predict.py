@@ -53,15 +53,18 @@ def predict(
             {
                 "start": start,
                 "delta": delta or loaded.delta,
+                "behaviors": parts.titles,
                 **edges,
                 "promise": promise,
                 "notes": notes,
             }
         )
         return
-    say(f"From the start {start}:")
-    rows = enumerate(zip(*edges.values(), strict=True), 1)
-    say_table(
-        ["Step", *map(str.title, edges)], [[str(step), *map(number, row)] for step, row in rows]
-    )
+    for index, title in enumerate(parts.titles):
+        say(f"From the start {start}{f', {title}' * bool(parts.n_joint)}:")
+        columns = (edge.reshape(loaded.horizon, -1)[:, index] for edge in edges.values())
+        rows = enumerate(zip(*columns, strict=True), 1)
+        say_table(
+            ["Step", *map(str.title, edges)], [[str(step), *map(number, row)] for step, row in rows]
+        )
     say("\n".join([promise, *notes]))

@@ -60,7 +60,7 @@ def choose_sizes(
     spec: BandSpec, n_columns: int, asked: dict[str, int | None], available: int | None = None
 ) -> Sizes:
     """Fill in the sizes that were not `asked` for: the defaults, or shares of a file's episodes."""
-    least = {"n_train": LEAST_TRAINING, "n_calibration": 1, "n_test": 1}
+    least = {"n_train": LEAST_TRAINING, "n_calibration": 1, "n_test": 0}
     given = {
         name: check_count(name, size, least=least[name])
         for name, size in asked.items()
@@ -88,7 +88,9 @@ def _share_out(spec: BandSpec, n_columns: int, given: dict[str, int], available:
             f"but there are {available:,}. Lower the sizes, or leave them out."
         )
     fixed_fit = "n_train" in given and "n_calibration" in given
-    n_test = given.get("n_test", spare if fixed_fit else min(spare, available // 4))
+    wanted = given.get("n_train", spec.record.learner.wanted_training)
+    usual = min(max(spare + least_train - wanted, 0), available // 4)
+    n_test = given.get("n_test", spare if fixed_fit else usual)
     rest = available - n_test
     if "n_train" in given:
         return Sizes(least_train, given.get("n_calibration", rest - least_train), n_test)

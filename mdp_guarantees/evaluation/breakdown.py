@@ -28,7 +28,7 @@ class GroupCoverage:
 
 @dataclass(frozen=True)
 class BehaviorCoverage:
-    """One behaviour of a joint band. `exits` counts the episodes in which it ever left."""
+    """One behaviour of a joint band. `exits` counts the episodes in which it was seen outside."""
 
     name: str
     mean_width: float

@@ -37,12 +37,12 @@ class Comparison:
         result = self.results[self.model.method]
         return result if isinstance(result, Coverage) else None
 
-    def describe(self) -> dict[str, object]:
-        """Return the content of results.json."""
+    def describe(self, *notes: str) -> dict[str, object]:
+        """Return the bands' part of results.json, with further notes that are not empty."""
         return {
             "method": self.model.method,
             "promise": self.model.promise,
-            "notes": [parts_of(self.model).card.scope, *self.model.notes],
+            "notes": [parts_of(self.model).card.scope, *self.model.notes, *filter(None, notes)],
             "n_test": len(self.test),
             "methods": {name: describe_result(result) for name, result in self.results.items()},
             "card": self.model.card,
@@ -72,10 +72,12 @@ def describe_result(result: Result) -> dict[str, object]:
     return {"coverage": plain.pop("rate"), "coverage_interval": plain.pop("interval"), **plain}
 
 
-def check_runnable(spec: BandSpec, sizes: Sizes, n_columns: int, how: Training) -> None:
+def check_runnable(
+    spec: BandSpec, sizes: Sizes, horizon: int, n_columns: int, how: Training
+) -> None:
     """Refuse a method that counts alone rule out, so before any episode is collected."""
     check_enough(spec, n_columns, sizes.n_calibration)
-    spec.record.learner.check_size(how.forest, sizes.n_train, n_columns)
+    spec.record.learner.check_size(how.forest, sizes.n_train, horizon)
 
 
 def compare_methods(
@@ -115,7 +117,10 @@ def compare_methods(
         requests = [(one, chosen.delta) for one in models.values()]
         bands = predict_together(requests, starts, model.group_index(starts), how.n_jobs)
         for one, band in zip(models.values(), bands, strict=True):
-            results[one.spec.method] = measure(one, band, starts, values, slack)
+            found = measure(one, band, starts, values, slack)
+            if how.simulated and not one.shape.simulator:
+                found = replace(found, verdict=f"{found.verdict}; cannot use the simulator")
+            results[one.spec.method] = found
     return Comparison(Model(models[chosen]), results, test)
 
 
@@ -126,7 +131,9 @@ def _fit_each(
     fits: dict[BandSpec, Calibrated | ValueError] = {}
     for spec in specs:
         try:
-            check_runnable(spec, sizes, sample.n_columns, how)
+            check_runnable(
+                spec, sizes, sample.n_columns // max(sample.n_joint, 1), sample.n_columns, how
+            )
         except ValueError as error:
             if spec == chosen:
                 raise

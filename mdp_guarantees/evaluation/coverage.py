@@ -161,7 +161,7 @@ def measure(
         warnings=cautions(model, band, behaviors, breakdown, target),
         falls_short=short,
         n_cut=int(np.isnan(values).any(axis=(1, 2)).sum()),
-        behaviors=by_behavior(model, band, each),
+        behaviors=by_behavior(model, band, each | np.isnan(values)),
     )
 
 

@@ -7,7 +7,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -83,22 +83,27 @@ def held_folder(folder: Path) -> Iterator[Path]:
     """Hold a folder that exists, or refuse it as in use. The hold ends with the process."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / _LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise ValueError(
-            f"Another command is working in {folder}. Results are never overwritten: wait for it "
-            "to end, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise _unwritable(folder, error) from error
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):  # While it is held, so that it is never another's that goes.
-            (folder / _LOCK).unlink()
-        lock.release()
+    path = folder / _LOCK
+    with ExitStack() as held:
+        try:
+            with path.open("ab") as marker:
+                held.enter_context(FileLock(path, timeout=0))
+                # A holder removes the file as it leaves, and a lock on that one keeps nobody out.
+                taken = os.fstat(marker.fileno()).st_nlink > 0
+        except Timeout:
+            taken = False
+        except OSError as error:
+            raise _unwritable(folder, error) from error
+        if not taken:
+            raise ValueError(
+                f"Another command is working in {folder}. Results are never overwritten: wait for "
+                "it to end, or choose another --out."
+            )
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 @contextmanager

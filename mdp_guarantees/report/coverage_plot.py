@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.bands.model import parts_of
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.report import style
@@ -18,7 +18,7 @@ _MOST_GROUPS = 12
 def coverage_figure(comparison: Comparison, *, stacked: bool = False) -> Figure:
     """Draw the three panels side by side, or stacked for a narrow screen."""
     model, chosen = comparison.model, comparison.coverage
-    size = (4.4, 8.4) if stacked else (11, 3.6)
+    size = (4.4, 7.6) if stacked else (11, 3.2)
     figure, axes = style.new_figure(*((3, 1) if stacked else (1, 3)), size=size)
     if chosen is None:
         for ax in axes:
@@ -28,8 +28,8 @@ def coverage_figure(comparison: Comparison, *, stacked: bool = False) -> Figure:
         )
         return figure
     measured = {m: r for m, r in comparison.results.items() if isinstance(r, Coverage)}
-    color = style.METHOD_COLORS[model.method]
-    rows = [(m, r.rate, r.interval, style.METHOD_COLORS[m]) for m, r in measured.items()]
+    color = style.method_color(model.method)
+    rows = [(m, r.rate, r.interval, style.method_color(m)) for m, r in measured.items()]
     _intervals(axes[0], "By method", rows, chosen.target)
     worst = sorted(chosen.groups, key=lambda group: group.rate)[:_MOST_GROUPS]
     rows = [(g.name, g.rate, g.interval, color) for g in chosen.groups if g in worst]
@@ -37,18 +37,16 @@ def coverage_figure(comparison: Comparison, *, stacked: bool = False) -> Figure:
     _intervals(axes[1], f"{model.method}, {which}", rows, chosen.target)
     for method, result in measured.items():
         still = 1 - np.cumsum([0, *result.first_exits]) / result.n_episodes
-        axes[2].step(range(len(still)), still, where="post", color=style.METHOD_COLORS[method])
+        axes[2].step(range(len(still)), still, where="post", color=style.method_color(method))
     axes[2].axhline(chosen.target, color=style.INK, linestyle="--", linewidth=1)
     axes[2].set(xlabel="Step", ylabel="Share never yet outside")
     axes[2].set_title("When episodes first leave", fontsize=10)
-    axes[2].xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    style.step_ticks(axes[2])
     caption = (
         f"{chosen.n_episodes:,} held-out episodes; bars are exact 95% intervals and the dashed "
-        f"line is the target. {' '.join((AVERAGE_OVER_STARTS, *model.notes))}"
+        f"line is the target. {' '.join((parts_of(model).card.scope, *model.notes))}"
     )
-    figure.supxlabel(
-        textwrap.fill(style.plain(caption), int(size[0] * 15)), fontsize=8, color="#555555"
-    )
+    style.add_caption(figure, caption)
     return figure
 
 

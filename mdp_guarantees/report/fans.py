@@ -1,90 +1,91 @@
-"""Interval fans: nested bands from one start, and what then happened."""
+"""Interval fans, laid out by start and by behaviour."""
 
 import math
 import textwrap
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from mdp_guarantees.bands.model import Model, parts_of
 from mdp_guarantees.bands.parts import Parts
-from mdp_guarantees.conformal.calibrated import predict_together
-from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
+from mdp_guarantees.episodes.record import Episode, Episodes
+from mdp_guarantees.evaluation.breakdown import difficulty
 from mdp_guarantees.report import style
-from mdp_guarantees.stats.levels import percent
+from mdp_guarantees.report.fan_panel import Fan, draw_fan, fans_of
+from mdp_guarantees.report.tables import heading
 
-_PANELS = 6
-_NOUNS = {"both": "band", "lower": "floor", "upper": "ceiling"}
+_STARTS = 6
+# Up to this many behaviours are rows beside several starts; more fill a grid for one start.
+_MOST_ROWS = 4
+_MOST_PANELS = 36
 
 
-def plot_fan(model: Model, start: Any, ax: Axes | None = None, *, group: Any = None) -> Axes:
+def plot_fan(model: Model, start: object, ax: Axes | None = None, *, group: object = None) -> Axes:
     """Draw the 50, 80, 90 and 99% bands and the median from one start.
+
+    A joint band has a panel for each behaviour, up to 36. They share the room of `ax`; the first
+    is returned, and its `figure` holds them all.
 
     Args:
         start: An episode such as `test[0]`, whose trajectory is drawn too with any exit marked;
             or a row of features, a raw observation, or a start as text.
         group: The start's label, if the model was fitted with labels.
     """
-    parts, ax = parts_of(model), style.new_axes(ax)
-    _draw(parts, start, ax, group)
-    ax.set(xlabel="Step", ylabel=_axis_title(parts))
-    ax.legend(fontsize=8, framealpha=0.85, edgecolor="none")
+    parts = parts_of(model)
+    (fan,) = fans_of(parts, [start], group)
+    shown = _behaviors(fan)
+    columns = 1 if len(shown) <= _MOST_ROWS else min(math.ceil(len(shown) ** 0.5), 4)
+    size = _size(len(shown), columns) if len(shown) > 1 else (6.4, 4.0)
+    axes = _divide(style.new_axes(ax, size), len(shown), columns)
+    _draw_behaviors(parts, fan, shown, axes, columns)
+    title = _title(fan, 75) + f"\n({_left_out(parts, shown)})" * (len(shown) < parts.n_joint)
+    if len(axes) == 1:
+        axes[0].set_title(title, fontsize=10)
+        axes[0].legend(fontsize=8, framealpha=0.85, edgecolor="none")
+    elif ax is None:
+        _legend(axes, size[0], title)
+    else:
+        axes[0].set_title(title, fontsize=10, loc="left")
+        entries = _entries(axes)
+        axes[0].legend(entries.values(), entries, fontsize=6, ncols=2, edgecolor="none")
     if parts.card.source and parts.card.source.note:
-        note = textwrap.fill(style.plain(parts.card.source.note), 110)
-        ax.annotate(
-            note,
+        axes[-1].annotate(
+            textwrap.fill(style.plain(parts.card.source.note), 110 // columns),
             (0.5, 0),
             (0, -4),
-            xycoords=ax.xaxis.label,
+            xycoords=axes[-1].xaxis.label,
             textcoords="offset points",
             ha="center",
             va="top",
             fontsize=7,
             color=style.GREY,
         )
-    return ax
+    return axes[0]
 
 
-def fan_figure(model: Model, starts: list[Any], *, columns: int = 3) -> Figure:
-    """Draw a fan for each start on common axes, with one legend and the promise beneath."""
+def fan_figure(model: Model, starts: Sequence[object], *, columns: int = 3) -> Figure:
+    """Draw fans with one legend and the promise beneath. A joint band shows fewer of the starts."""
     parts = parts_of(model)
-    columns = min(columns, len(starts))
-    rows = math.ceil(len(starts) / columns)
-    width = 6.4 if len(starts) == 1 else max(4.4, 3.6 * columns)
-    height = (2.7 if len(starts) > 1 else 3.6) * rows + 1.2
-    figure, axes = style.new_figure(rows, columns, size=(width, height), sharex=True, sharey="row")
-    for index, ax in enumerate(axes):
-        if index >= len(starts):
+    caption = [f"{model.method}. {model.promise}", parts.card.scope, *model.notes]
+    if parts.n_joint <= 1:
+        figure = _by_start(parts, fans_of(parts, starts), min(columns, len(starts)))
+    elif parts.n_joint <= _MOST_ROWS and min(columns, len(starts)) > 1:
+        figure = _by_both(parts, fans_of(parts, evenly(starts, columns)))
+    else:
+        (fan,) = fans_of(parts, [starts[len(starts) // 2]])
+        shown = _behaviors(fan)
+        across = 1 if len(shown) <= _MOST_ROWS else min(columns + 1, math.ceil(len(shown) ** 0.5))
+        size = _size(len(shown), across) if columns > 1 else (4.4, _size(len(shown), across)[1])
+        figure, axes = style.new_figure(math.ceil(len(shown) / across), across, size=size)
+        for ax in axes[len(shown) :]:
             ax.remove()
-            continue
-        _draw(parts, starts[index], ax, None)
-        if index + columns >= len(starts):
-            ax.set_xlabel("Step")
-            ax.tick_params(labelbottom=True)
-        if index % columns == 0:
-            ax.set_ylabel(_axis_title(parts))
-    entries = {
-        label: handle
-        for ax in figure.axes
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(
-        entries.values(),
-        entries.keys(),
-        loc="outside upper center",
-        ncols=_legend_columns(list(entries), width),
-        frameon=False,
-        fontsize=9,
-    )
-    caption = " ".join((f"{model.method}. {model.promise}", parts.card.scope, *model.notes))
-    figure.supxlabel(
-        textwrap.fill(style.plain(caption), int(width * 15)), fontsize=8, color="#555555"
-    )
+        _draw_behaviors(parts, fan, shown, figure.axes, across)
+        _legend(figure.axes, size[0], _title(fan, int(size[0] * 11)))
+        caption += [f"{_left_out(parts, shown)}."] * (len(shown) < parts.n_joint)
+    style.add_caption(figure, " ".join(caption))
     return figure
 
 
@@ -93,99 +94,125 @@ def easy_to_hard(model: Model, episodes: Episodes) -> list[Episode]:
     parts = parts_of(model)
     episodes = episodes[:500]
     _, distinct = np.unique(episodes.starts, axis=0, return_index=True)
-    candidates = episodes[distinct] if len(distinct) >= _PANELS else episodes
-    band = model.predict(candidates)
-    edge = band.upper if parts.spec.side == "upper" else band.lower
-    outlook = (band.median + edge).mean(axis=1) * (1 if parts.spec.side == "upper" else -1)
+    candidates = episodes[distinct] if len(distinct) >= _STARTS else episodes
+    band = model.predict(candidates.starts)
+    if parts.n_joint:  # Neither more nor less is better, so a wide band is what is hard.
+        outlook = difficulty(parts, band)
+    elif parts.spec.side == "upper":
+        outlook = (band.median + band.upper).mean(axis=1)
+    else:
+        outlook = -(band.median + band.lower).mean(axis=1)
     order = np.argsort(outlook, kind="stable")
-    places = np.unique((np.linspace(0.02, 0.98, _PANELS) * (len(order) - 1)).round().astype(int))
+    places = np.unique((np.linspace(0.02, 0.98, _STARTS) * (len(order) - 1)).round().astype(int))
     return [candidates[index] for index in order[places]]
 
 
-def _legend_columns(labels: list[str], width: float) -> int:
-    """Use one row if it fits the figure's width in inches."""
-    inches = [0.65 + 0.065 * len(label) for label in labels]
-    return len(labels) if sum(inches) <= width else max(1, int(width / max(inches)))
+def evenly(starts: Sequence[object], count: int) -> list[object]:
+    """Keep at most `count` starts, with the first and the last."""
+    places = np.linspace(0, len(starts) - 1, min(count, len(starts))) + 0.5
+    return [starts[int(place)] for place in places]
 
 
-def _axis_title(model: Parts) -> str:
-    title = model.titles[0]
-    return style.plain(title[:1].upper() + title[1:])
+def _by_start(parts: Parts, fans: list[Fan], columns: int) -> Figure:
+    rows = math.ceil(len(fans) / columns)
+    width = 6.4 if len(fans) == 1 else max(4.4, 3.6 * columns)
+    height = (2.7 if len(fans) > 1 else 3.6) * rows + 0.7
+    figure, axes = style.new_figure(rows, columns, size=(width, height), sharex=True, sharey="row")
+    for ax in axes[len(fans) :]:
+        ax.remove()
+    for index, (fan, ax) in enumerate(zip(fans, axes, strict=False)):
+        draw_fan(parts, fan, 0, ax)
+        ax.set_title(_title(fan, int(width / columns * 11)), fontsize=10)
+        if index % columns == 0:
+            ax.set_ylabel(style.axis_title(heading(parts.titles[0])))
+    _label_steps(figure.axes, columns)
+    _legend(figure.axes, width)
+    return figure
 
 
-def _draw(model: Parts, start: Any, ax: Axes, group: Any) -> None:
-    episodes = start if isinstance(start, Episodes) else None
-    if isinstance(start, Episode):
-        episodes = as_episodes(start)
-    features = model.card.starts([start] if episodes is None else episodes)
-    if len(features) != 1:
-        raise ValueError(f"A fan shows one start; got {len(features)}. Pass one, such as test[0].")
-    groups = model.group_index(features, None if group is None else [group])
-    steps, side = np.arange(1, model.horizon + 1), model.spec.side
-    marker = "o" if model.horizon == 1 else None
+def _by_both(parts: Parts, fans: list[Fan]) -> Figure:
+    size = (3.6 * len(fans), 1.9 * parts.n_joint + 1.1)
+    figure, axes = style.new_figure(parts.n_joint, len(fans), size=size, sharex=True, sharey="row")
+    for index, ax in enumerate(axes):
+        behavior, column = divmod(index, len(fans))
+        draw_fan(parts, fans[column], behavior, ax)
+        if behavior == 0:
+            ax.set_title(_title(fans[column], 39), fontsize=10)
+        if column == 0:
+            ax.set_ylabel(style.axis_title(heading(parts.titles[behavior])))
+    _label_steps(axes, len(fans))
+    _legend(axes, size[0])
+    return figure
 
-    fan = model.fan(features, groups)
-    for depth, (delta, band) in enumerate(fan.items()):
-        # A floor or a ceiling is shaded as far as the median.
-        lower = np.minimum(band.median, band.upper) if side == "upper" else band.lower
-        upper = np.maximum(band.median, band.lower) if side == "lower" else band.upper
-        ax.fill_between(
-            steps if marker is None else [0.8, 1.2],
-            lower[0],
-            upper[0],
-            color=colormaps["Blues"](0.09 + 0.68 * delta**0.5),
-            linewidth=0,
-            zorder=1.5 - depth / 10,
-            label=f"{percent(1 - delta)} {_NOUNS[side]}",
-        )
-    for delta, needed in model.levels.items():
-        if isinstance(needed, int) and needed:
-            ax.plot([], [], " ", label=f"{percent(1 - delta)}: needs {needed:,} to calibrate")
 
-    (own,) = predict_together([(model, model.spec.delta)], features, groups, 1)
-    edges = {"both": (own.lower, own.upper), "lower": (own.lower,), "upper": (own.upper,)}[side]
-    label: str | None = f"Edge of {percent(1 - model.spec.delta)}"
-    for edge in edges:
-        ax.plot(steps, edge[0], color=style.BLUE, linewidth=0.7, label=label)
-        label = None
-    ax.plot(
-        steps, own.median[0], "--", color="#08306b", linewidth=1.2, marker=marker, label="Median"
+def _behaviors(fan: Fan) -> list[int]:
+    """Choose all the behaviours, or of very many, those that left before the others."""
+    return sorted(np.argsort(~fan.exits.any(axis=0), kind="stable")[:_MOST_PANELS].tolist())
+
+
+def _left_out(parts: Parts, shown: list[int]) -> str:
+    return f"{len(shown)} of the {parts.n_joint} behaviours are shown"
+
+
+def _size(panels: int, columns: int) -> tuple[float, float]:
+    return max(6.4, 2.7 * columns), (1.7 if columns == 1 else 1.5) * math.ceil(
+        panels / columns
+    ) + 1.3
+
+
+def _divide(ax: Axes, panels: int, columns: int) -> list[Axes]:
+    """Shrink `ax` to the first cell of a grid in its place, and fill the others."""
+    if panels == 1:
+        return [ax]
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError("A joint band has several panels, so ax must be a subplot. Leave it out.")
+    grid = place.subgridspec(math.ceil(panels / columns), columns)
+    ax.set_subplotspec(grid[0])
+    return [ax, *(style.new_axes(ax.figure.add_subplot(grid[i])) for i in range(1, panels))]
+
+
+def _draw_behaviors(
+    parts: Parts, fan: Fan, shown: list[int], axes: list[Axes], columns: int
+) -> None:
+    for behavior, ax in zip(shown, axes, strict=True):
+        draw_fan(parts, fan, behavior, ax)
+        title = style.axis_title(heading(parts.titles[behavior]), 20 if len(axes) > 1 else 45)
+        ax.set_ylabel(title, fontsize=10 if columns == 1 else 8)
+        ax.tick_params(labelsize=10 if columns == 1 else 8)
+    _label_steps(axes, columns)
+
+
+def _label_steps(axes: list[Axes], columns: int) -> None:
+    for index, ax in enumerate(axes):
+        ax.tick_params(labelbottom=(lowest := index + columns >= len(axes)))
+        ax.set_xlabel("Step" * lowest)
+
+
+def _title(fan: Fan, width: int) -> str:
+    """Break a long title only between the start's values."""
+    lines = [""]
+    for piece in f"Start {fan.name}".split(", "):
+        if lines[-1] and len(lines[-1]) + len(piece) > width:
+            lines.append("")
+        lines[-1] += f"{piece if len(piece) <= width else piece[: width - 3] + '...'}, "
+    return style.plain("\n".join(line.rstrip() for line in lines).removesuffix(","))
+
+
+def _entries(axes: list[Axes]) -> dict[str, Artist]:
+    found = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in axes)
+    return {label: handle for pairs in found for handle, label in pairs}
+
+
+def _legend(axes: list[Axes], width: float, title: str | None = None) -> None:
+    """Put one legend over all the panels, in one row if that fits the width in inches."""
+    entries = _entries(axes)
+    inches = [0.65 + 0.065 * len(label) for label in entries]
+    axes[0].figure.legend(
+        entries.values(),
+        entries,
+        title=title,
+        loc="outside upper center",
+        ncols=len(entries) if sum(inches) <= width else max(2, int(width / max(inches))),
+        frameon=False,
+        fontsize=9,
     )
-    if episodes is not None:
-        actual, _ = model.behaviors(episodes)
-        ax.plot(steps, actual[0], color=style.INK, linewidth=1.4, marker=marker, label="Actual")
-        for step in np.flatnonzero(~own.contains(actual)[0])[:1]:
-            label = f"First exit from {percent(1 - model.spec.delta)}"
-            ax.plot(
-                step + 1,
-                actual[0, step],
-                "X",
-                color=style.RED,
-                markersize=9,
-                markeredgecolor="white",
-                label=label,
-            )
-
-    encoder = model.card.encoder
-    for step, event in (encoder.domain.events if encoder else {}).items():
-        if step <= model.horizon:
-            ax.axvline(
-                step,
-                color=style.ORANGE,
-                linestyle=":",
-                linewidth=1.4,
-                label=event[:1].upper() + event[1:],
-            )
-    ax.set_title(style.plain(f"Start {_label(model, start, episodes, features[0])}"), fontsize=10)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    ax.margins(x=0.01)
-
-
-def _label(model: Parts, start: Any, episodes: Episodes | None, features: np.ndarray) -> str:
-    if episodes is not None:
-        return textwrap.shorten(episodes[0].label, 42, placeholder=" ...")
-    if (encoder := model.card.encoder) is not None:
-        with suppress(ValueError):
-            read = encoder.domain.parse_start if isinstance(start, str) else encoder.record
-            return encoder.domain.label(read(start))
-    return ", ".join(f"{value:.3g}" for value in features[:5]) + ", ..." * (len(features) > 5)

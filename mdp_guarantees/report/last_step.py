@@ -7,20 +7,36 @@ from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.report.tables import number
 
 _STARTS = 200
+_MOST_BEHAVIORS = 4
 
 
 def last_step(model: Model, episodes: Episodes) -> str:
     """Give the band's edges at the horizon, over a sample of the episodes' starts."""
-    sample = episodes.starts[:: -(-len(episodes) // _STARTS)]
-    band, (title,) = model.predict(sample), parts_of(model).titles
-    edges = {"floor": band.lower[:, -1], "ceiling": band.upper[:, -1]}
+    parts = parts_of(model)
+    band = model.predict(episodes.starts[:: -(-len(episodes) // _STARTS)])
+    edges = {"floor": np.atleast_3d(band.lower)[:, -1], "ceiling": np.atleast_3d(band.upper)[:, -1]}
     edges.pop({"lower": "ceiling", "upper": "floor"}.get(model.side, ""), None)
-    parts = []
-    for name, values in edges.items():
-        low, middle, high = map(number, np.quantile(values, [0, 0.5, 1], method="lower"))
-        spread = "" if low == high else f" (from {low} to {high}, by the start)"
-        parts.append(f"a {name} of {middle}{spread}")
-    return (
-        f"After {model.horizon:,} steps the {title} typically has {' and '.join(parts)}. "
-        "For one start's band, use mdp-guarantees predict."
+    one_start = parts.card.one_start
+    clauses = [
+        f"{'' if parts.n_joint else 'the '}{title} {'has' if one_start else 'typically has'} "
+        + " and ".join(
+            _edge(name, values[:, index], spread=not parts.n_joint)
+            for name, values in edges.items()
+        )
+        for index, title in enumerate(parts.titles[:_MOST_BEHAVIORS])
+    ]
+    if (others := parts.n_joint - _MOST_BEHAVIORS) > 0:
+        clauses.append(f"and so on for {others} more")
+    sentences = [f"After {model.horizon:,} steps {'; '.join(clauses)}."]
+    reached = int(((episodes.lengths == episodes.horizon) | episodes.terminated).sum())
+    if parts.spec.cut == "while-running" and reached < len(episodes):
+        sentences.append(f"{reached:,} of the {len(episodes):,} episodes were seen that far.")
+    what = "every step's" if one_start else "one start's"
+    return " ".join([*sentences, f"For {what} band, use mdp-guarantees predict."])
+
+
+def _edge(name: str, values: np.ndarray, *, spread: bool) -> str:
+    low, middle, high = map(number, np.quantile(values, [0, 0.5, 1], method="lower"))
+    return f"a {name} of {middle}" + f" (from {low} to {high}, by the start)" * (
+        spread and low != high
     )

@@ -6,63 +6,95 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from mdp_guarantees.bands.model import parts_of
+from mdp_guarantees.bands.simulator import simulator_note
+from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.evaluation.comparison import Comparison
 from mdp_guarantees.evaluation.coverage import Coverage
-from mdp_guarantees.files.output import write_text
+from mdp_guarantees.evaluation.outcomes import Outcomes
+from mdp_guarantees.files.output import atomic_file, write_text
 from mdp_guarantees.report import tables
 from mdp_guarantees.report.coverage_plot import coverage_figure
-from mdp_guarantees.report.fans import easy_to_hard, fan_figure
+from mdp_guarantees.report.fans import easy_to_hard, evenly, fan_figure
 from mdp_guarantees.report.last_step import last_step
+from mdp_guarantees.report.outcomes_plot import outcomes_figure
+from mdp_guarantees.report.outcomes_text import outcomes_text
 from mdp_guarantees.report.page import embedded, render_page
-from mdp_guarantees.report.style import save_figure
+from mdp_guarantees.report.simulator_plot import simulator_figure
+from mdp_guarantees.report.style import Picture
+from mdp_guarantees.report.weakness import weakness
 
 
 def write_report(
-    folder: Path, comparison: Comparison, episodes: Episodes, warnings: Sequence[str]
+    folder: Path,
+    comparison: Comparison,
+    outcomes: Outcomes,
+    episodes: Episodes,
+    warnings: Sequence[str],
 ) -> None:
-    """Write fans.png, coverage.png and report.html. `warnings` are those met on the way."""
-    model, coverage = comparison.model, comparison.coverage
-    held_out = len(comparison.test) > 0
-    shown = easy_to_hard(model, comparison.test if held_out else episodes)
-    fans, chart = fan_figure(model, shown), coverage_figure(comparison)
-    save_figure(fans, folder / "fans.png")
-    save_figure(chart, folder / "coverage.png")
-    few = [shown[0], shown[len(shown) // 2], shown[-1]]
-    source = episodes.source
+    """Write the plots and report.html. `warnings` are those met on the way."""
+    model, coverage, source = comparison.model, comparison.coverage, episodes.source
+    parts = parts_of(model)
+    shown = easy_to_hard(model, comparison.test or episodes)
+    pictures = {
+        "outcomes": _picture(
+            outcomes_figure(outcomes), folder / "outcomes.png" if outcomes.goal else None
+        ),
+        "fans": _picture(fan_figure(model, shown), folder / "fans.png"),
+        "narrow_fans": _picture(fan_figure(model, evenly(shown, 3), columns=1)),
+        "coverage": _picture(coverage_figure(comparison), folder / "coverage.png"),
+        "narrow_coverage": _picture(
+            coverage_figure(comparison, stacked=True) if coverage else None
+        ),
+        "simulator": _picture(simulator_figure(model), folder / "simulator.png"),
+    }
+    weak, simulator = weakness(comparison), simulator_note(parts)
     tone, headline = _headline(coverage, warned=bool(warnings))
+    # A log's doubts were among the warnings, and the simulator has a section.
+    said = (*warnings, simulator, source.note if source.logged and warnings else "")
     page = render_page(
         "run.html",
-        title=source.env if source.logged else f"{source.env}, policy {source.policy}",
-        tone=tone,
+        title=tables.source_title(source),
+        outcomes=outcomes_text(outcomes, source),
+        pictures=pictures,
+        tone="unsure" if weak and tone == "good" else tone,
         headline=headline,
         promise=model.promise,
         measured=_measured(coverage),
+        weakness=weak,
         last_step=last_step(model, episodes),
-        average=parts_of(model).card.scope,
-        warnings=[*warnings, *(coverage.warnings if coverage else ())],
-        # A log's doubts were among the warnings.
-        notes=[
-            note for note in model.notes if not (source.logged and warnings and note == source.note)
-        ],
+        scope=parts.card.scope,
+        one_start=parts.card.one_start,
+        joint=parts.n_joint > 1,
+        cut=parts.spec.cut,
+        warnings=warnings,
+        cautions=coverage.warnings if coverage else (),
+        source_note=source.note if source.note not in said else "",
+        notes=[note for note in model.notes if note not in (*said, source.note)],
+        simulator=simulator,
         missing_levels=tables.missing_levels(model),
-        fans=_uncaptioned(fans),
-        narrow_fans=_uncaptioned(fan_figure(model, few, columns=1)),
-        coverage=_uncaptioned(chart),
-        narrow_coverage=_uncaptioned(coverage_figure(comparison, stacked=True)),
         method=model.method,
         methods=tables.methods_table(model, comparison.results),
+        labels=[
+            (name, f"{tables.capitalized(METHODS[name].label)}.") for name in comparison.results
+        ],
         groups=coverage and tables.groups_table(coverage),
-        misses=coverage and tables.misses(coverage),
+        behaviors=coverage and tables.behaviors_table(coverage, model.side),
+        misses=coverage and tables.misses(coverage, parts.spec.cut),
         card=[*tables.card_rows(model), ("Held out", f"{len(comparison.test):,} episodes")],
     )
     write_text(folder / "report.html", page)
 
 
-def _uncaptioned(figure: Figure) -> str:
-    """Embed a figure without its caption, which the page's own text gives."""
-    figure.supxlabel("")
-    return embedded(figure)
+def _picture(figure: Figure | None, path: Path | None = None) -> str | None:
+    """Draw a figure once, for its file and for the page, whose own text gives the caption."""
+    if figure is None:
+        return None
+    picture = Picture(figure)
+    if path:
+        with atomic_file(path) as file:
+            file.write(picture.png())
+    return embedded(picture.png(caption=False))
 
 
 def _headline(coverage: Coverage | None, *, warned: bool) -> tuple[str, str]:
@@ -72,7 +104,7 @@ def _headline(coverage: Coverage | None, *, warned: bool) -> tuple[str, str]:
         return "bad", f"Do not rely on this band: its coverage {coverage.verdict}."
     headline = f"The band's coverage {'is ' * (coverage.rate < coverage.target)}{coverage.verdict}."
     if warned or coverage.warnings:
-        return "unsure", f"{headline} Read the warnings below."
+        return "unsure", f"{headline} Read the warnings."
     return (
         "good" if coverage.rate >= coverage.target and coverage.guaranteed else "unsure",
         headline,

@@ -1,14 +1,20 @@
 """The look that all plots share. Colours are from Okabe and Ito's colour-blind safe set."""
 
 import io
+import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from mdp_guarantees.errors import check_choice
 from mdp_guarantees.files.output import PathLike, atomic_file, encodable
@@ -30,6 +36,7 @@ METHOD_COLORS = {
     "tight": GREEN,
 }
 DPI = 150
+_CAPTION = "caption"
 _METHOD_COLORS = (GREY, ORANGE, BLUE, PURPLE, GREEN, RED, SKY)
 Shared = bool | Literal["row", "col"]
 
@@ -58,12 +65,12 @@ def new_figure(
     return figure, [new_axes(ax) for ax in grid.flat]
 
 
-def new_axes(ax: Axes | None) -> Axes:
+def new_axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     """Style the caller's axes, or those of a new pyplot figure."""
     if ax is None:
         from matplotlib import pyplot
 
-        _, ax = pyplot.subplots(figsize=(6.4, 4.0), layout="constrained")
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e6e6e6", linewidth=0.6)
     ax.set_axisbelow(True)
@@ -73,6 +80,43 @@ def new_axes(ax: Axes | None) -> Axes:
 def plain(text: str) -> str:
     """Keep a user's text from being read as mathematics."""
     return encodable(text).replace("$", r"\$")
+
+
+def axis_title(text: str, width: int = 20) -> str:
+    """Fit a user's text to an axis that is `width` letters long."""
+    return plain(textwrap.fill(text, width, max_lines=3, placeholder="..."))
+
+
+def step_ticks(ax: Axes) -> None:
+    """Mark a few whole steps along the x axis."""
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def add_caption(figure: Figure, text: str) -> None:
+    """Lengthen a figure by a caption beneath it."""
+    width, height = figure.get_size_inches()
+    lines = textwrap.wrap(plain(text), int(width * 15))
+    figure.set_size_inches(width, height + 0.14 * len(lines) + 0.1)
+    figure.supxlabel("\n".join(lines), fontsize=8, color="#555555", gid=_CAPTION)
+
+
+class Picture:
+    """A figure that is laid out and drawn once, which is most of what a plot costs."""
+
+    def __init__(self, figure: Figure) -> None:
+        figure.set_dpi(DPI)
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        self._image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        captions = [text for text in figure.texts if text.get_gid() == _CAPTION]
+        self._caption = math.ceil(captions[0].get_window_extent().y1) + 1 if captions else 0
+
+    def png(self, *, caption: bool = True) -> bytes:
+        """Return the image, with or without what `add_caption` put beneath it."""
+        buffer, (width, height) = io.BytesIO(), self._image.size
+        image = self._image if caption else self._image.crop((0, 0, width, height - self._caption))
+        image.save(buffer, "png", dpi=(DPI, DPI), compress_level=3)
+        return buffer.getvalue()
 
 
 def figure_bytes(figure: Figure, file_type: str = "png") -> bytes:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdp_guarantees.bands.model import Model, parts_of
+from mdp_guarantees.conformal.cut import Cut
+from mdp_guarantees.episodes.source import Source
+from mdp_guarantees.evaluation.breakdown import BehaviorCoverage
 from mdp_guarantees.evaluation.comparison import Result, verdict_of
 from mdp_guarantees.evaluation.coverage import Coverage
 from mdp_guarantees.stats.levels import percent
@@ -21,10 +24,27 @@ class TextTable:
 
 def number(value: float) -> str:
     """Spell a quantity to four figures, with no exponent at everyday sizes."""
+    if np.isnan(value):
+        return "-"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
-def size_of(coverage: Coverage, side: str) -> tuple[str, float]:
+def capitalized(text: str) -> str:
+    """Raise the first letter, and leave the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def heading(title: str) -> str:
+    """Open with a behaviour's title. One word may be a column's name, and keeps its spelling."""
+    return capitalized(title) if " " in title or title in ("reward", "behaviour") else title
+
+
+def source_title(source: Source) -> str:
+    """Name a log, or an env and its policy."""
+    return source.env if source.logged else f"{source.env}, policy {source.policy}"
+
+
+def size_of(coverage: Coverage | BehaviorCoverage, side: str) -> tuple[str, float]:
     """Return the name and value of the figure by which bands of this side are compared."""
     return {
         "both": ("Mean width", coverage.mean_width),
@@ -39,11 +59,30 @@ def methods_table(model: Model, results: Mapping[str, Result]) -> TextTable:
     for method, result in results.items():
         if isinstance(result, Coverage):
             size, value = size_of(result, model.side)
+            if len(result.behaviors) > 1 and isinstance(own := results[model.method], Coverage):
+                size, value = "Relative width", relative_width(result, own)
             figures = [f"{result.rate:.3f}", _span(result.interval), number(value)]
             rows.append([method, *figures, f"{result.worst_group.rate:.3f}", result.verdict])
         else:
             rows.append([method, *["-"] * 4, verdict_of(result)])
     return TextTable(["Method", "Coverage", "95% interval", size, "Worst group", "Verdict"], rows)
+
+
+def relative_width(result: Coverage, other: Coverage) -> float:
+    """Divide widths; in a joint band, whose behaviours differ in units, average their ratios."""
+    widths = ([one.mean_width for one in c.behaviors] or [c.mean_width] for c in (result, other))
+    ratios = [one / two for one, two in zip(*widths, strict=True) if 0 < two < np.inf]
+    return float(np.prod(np.power(ratios, 1 / len(ratios)))) if ratios else np.nan
+
+
+def behaviors_table(coverage: Coverage, side: str) -> TextTable | None:
+    """One row for each behaviour of a joint band."""
+    if not coverage.behaviors:
+        return None
+    rows = [
+        [one.name, number(size_of(one, side)[1]), f"{one.exits:,}"] for one in coverage.behaviors
+    ]
+    return TextTable(["Behaviour", size_of(coverage, side)[0], "Episodes in which it left"], rows)
 
 
 def groups_table(coverage: Coverage) -> TextTable:
@@ -55,50 +94,70 @@ def groups_table(coverage: Coverage) -> TextTable:
     return TextTable(["Starts", "Episodes", "Coverage", "95% interval"], rows)
 
 
-def misses(coverage: Coverage) -> str:
-    """Say on which side and when the episodes left."""
+def misses(coverage: Coverage, cut: Cut | None = None) -> str:
+    """Say on which side and when the episodes left, and how those that were cut count."""
+    counted = {"miss": "counts as a miss", "while-running": "is judged on the others"}
+    unseen = ""
+    if cut and coverage.n_cut:
+        unseen = f" {coverage.n_cut:,} had steps that nobody saw, and each {counted[cut]}."
     steps = np.repeat(np.arange(len(coverage.first_exits)) + 1, coverage.first_exits)
     if len(steps) == 0:
-        return f"None of the {coverage.n_episodes:,} episodes left its band."
+        return f"None of the {coverage.n_episodes:,} episodes left its band.{unseen}"
+    when = f"All first exits came at step {steps[0]}."
+    if steps[0] < steps[-1]:
+        when = (
+            f"First exits came from step {steps[0]} to step {steps[-1]}, half of them by step "
+            f"{steps[(len(steps) - 1) // 2]}."
+        )
+    left = "left their band" + " or were cut" * bool(unseen and cut == "miss")
     return (
-        f"{len(steps):,} of {coverage.n_episodes:,} episodes left their band: {coverage.below:,} "
-        f"below and {coverage.above:,} above. First exits came from step {steps[0]} to step "
-        f"{steps[-1]}, half of them by step {steps[(len(steps) - 1) // 2]}."
+        f"{len(steps):,} of {coverage.n_episodes:,} episodes {left}: {coverage.below:,} "
+        f"below and {coverage.above:,} above.{unseen} {when}"
     )
 
 
 def missing_levels(model: Model) -> list[str]:
-    """Say which levels of the fan had too few episodes."""
+    """Say which levels of the fan had too few episodes, or too many that were cut."""
     return [
         f"A {percent(1 - delta)} band would need {needed:,} calibration episodes."
+        if needed
+        else f"Too many episodes were cut for a {percent(1 - delta)} band."
         for delta, needed in parts_of(model).levels.items()
-        if isinstance(needed, int) and needed
+        if isinstance(needed, int)
     ]
 
 
 def card_rows(model: Model) -> list[tuple[str, str]]:
     """The model card, for a person."""
-    card = parts_of(model).card
+    parts = parts_of(model)
+    card = parts.card
     rows = []
     if (source := card.source) is not None:
         rows.append(("Log" if source.logged else "Env", source.env))
         acting = {True: ", deterministic", False: ", sampling its actions", None: ""}
         rows += [
             ("Env options", ", ".join(f"{key}={value}" for key, value in source.options.items())),
+            ("Reset options", source.reset_words),
+            ("Time step", f"{source.time_step:g} s" if source.time_step else ""),
             ("Wrappers", ", ".join(source.wrappers)),
             ("Policy", source.policy + acting[source.deterministic]),
             ("Policy fingerprint", source.policy_fingerprint or ""),
             ("Start features", source.encoder.function_name or "from the observation"),
         ]
     rows += [
-        ("Behaviour", f"{model.card['behavior']}, over {model.horizon} steps"),
+        (
+            "Behaviour",
+            f"{', '.join(one.name for one in card.behaviors)}, over {model.horizon} steps",
+        ),
         (
             "Method",
             f"{model.method}, delta {model.delta:g}, confidence {model.confidence or 'none'}",
         ),
         ("Sides", model.side),
+        ("Cut episodes", parts.spec.cut or ""),
         ("Groups", model.card["groups"] or ""),
         ("Episodes", f"{card.n_train:,} to train, {card.n_calibration:,} to calibrate"),
+        ("Simulated", f"{card.n_simulated:,} episodes, to train" if card.n_simulated else ""),
         ("Seed", str(card.seed)),
         ("Date", card.created),
         ("Versions", ", ".join(f"{name} {version}" for name, version in card.versions.items())),

@@ -21,6 +21,7 @@ def save(name, n, seed=0):
     return ("--data", name, *COLUMNS)
 
 
+@pytest.mark.slow
 def test_run_evaluate_and_study_on_a_spreadsheet(cli):
     log = save("shops.csv", 400)
     outcome = cli("run", *log, *QUICK, "--out", "r")
@@ -40,6 +41,7 @@ def test_run_evaluate_and_study_on_a_spreadsheet(cli):
     assert outcome.code == 0 and "200 episodes of 4 steps" in outcome.err
 
 
+@pytest.mark.slow
 def test_56_episodes_get_a_band_or_the_count_that_is_needed(cli, data):
     log = ("run", "--data", data / "logs/imitation/pendulum_0_rollouts.npz", "--horizon", 5, *QUICK)
     outcome = cli(*log)
@@ -52,6 +54,7 @@ def test_56_episodes_get_a_band_or_the_count_that_is_needed(cli, data):
     assert "Collect" in cli(*log, "--delta", 0.08).err
 
 
+@pytest.mark.slow
 def test_with_no_episode_to_spare_the_band_is_calibrated_but_not_checked(cli):
     outcome = cli("run", *save("few.csv", 48), *QUICK, "--out", "r")
     assert outcome.code == 0 and "not checked" in outcome.out
@@ -59,6 +62,7 @@ def test_with_no_episode_to_spare_the_band_is_calibrated_but_not_checked(cli):
     assert "Collect 1 more" in cli("run", *save("few.csv", 47)).err
 
 
+@pytest.mark.slow
 def test_an_unfinished_episode_is_one_error_whose_fix_works(cli):
     walks(61).assign(terminated=False)[:-2].to_csv("log.csv", index=False)
     outcome = cli("run", "--data", "log.csv", *QUICK)

@@ -22,6 +22,7 @@ def loaded_by(code):
     return set(result.stderr.split())
 
 
+@pytest.mark.slow
 def test_importing_the_package_and_asking_for_help_load_nothing_heavy():
     assert not loaded_by("import mdp_guarantees") & (HEAVY | {"mdp_guarantees.run"})
     helps = "".join(f"\nmain([{command!r}, '--help'])" for command in COMMANDS)
@@ -35,6 +36,7 @@ def test_every_help_has_an_example(cli, command):
     assert f"mdp-guarantees {command}" in text.partition("Example")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["ctrl-c", "ctrl-c again and again", "terminate", "kill"])
 def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     (tmp_path / "slow.py").write_text(

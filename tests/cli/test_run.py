@@ -10,6 +10,7 @@ SMALL = ("--n-train", 100, "--n-calibration", 100, "--n-test", 200, "--jobs", 1)
 RIVER = ("--env", "tamarisk", "--horizon", 5, *SMALL)
 
 
+@pytest.mark.slow
 def test_the_default_run(cli):
     outcome = cli("run", "--env", "tamarisk")
     assert outcome.code == 0, outcome.err
@@ -19,6 +20,15 @@ def test_the_default_run(cli):
         *("fans.png", "coverage.png", "report.html"),
     }
     methods = json.loads((folder / "results.json").read_text())["methods"]
+    talk = {
+        "raw-qr": (0.832, 186.7),
+        "strict": (0.894, 196.1),
+        "scaled-sd": (0.909, 227.6),
+        "bonferroni": (0.991, 529.4),
+    }
+    for name, (rate, width) in talk.items():
+        assert methods[name]["coverage"] == pytest.approx(rate, abs=0.005)
+        assert methods[name]["mean_width"] == pytest.approx(width, rel=0.02)
     assert methods["scaled-sd"]["coverage"] >= 0.9
     # Calibration and test together give a standard error of 0.008.
     assert methods["strict"]["coverage"] == pytest.approx(0.9, abs=0.025)
@@ -36,6 +46,7 @@ def test_the_default_run(cli):
     assert fresh["coverage"] == pytest.approx(methods["scaled-sd"]["coverage"], abs=0.023)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Taxi-v4", "FrozenLake-v1", "Blackjack-v1"],
@@ -47,6 +58,7 @@ def test_gymnasium_envs_get_finite_bands(cli, env):
     assert np.isfinite(result["mean_width"]) and result["coverage_interval"][1] >= 0.9
 
 
+@pytest.mark.slow
 def test_only_the_chosen_method_can_fail_for_too_few_episodes(cli):
     outcome = cli("run", *RIVER, "--delta", 0.02, "--method", "strict", "--side", "lower")
     assert outcome.code == 0
@@ -58,6 +70,7 @@ def test_only_the_chosen_method_can_fail_for_too_few_episodes(cli):
     assert not Path("failed").exists()
 
 
+@pytest.mark.slow
 def test_collect_run_predict_and_evaluate_with_a_users_own_functions(cli):
     Path("own.py").write_text(
         "def act(observation): return int(observation[2] > 0)\n"
@@ -86,6 +99,7 @@ def test_collect_run_predict_and_evaluate_with_a_users_own_functions(cli):
     assert (outcome.code, outcome.err) == (0, "") and "100 held-out episodes" in outcome.out
 
 
+@pytest.mark.slow
 def test_collected_episodes_outlive_a_fit_that_is_refused(cli):
     outcome = cli("run", *RIVER, "--groups", "scenario", "--out", "r")
     assert outcome.code == 2 and "group '0 invaded'" in outcome.err
@@ -103,6 +117,12 @@ def test_collected_episodes_outlive_a_fit_that_is_refused(cli):
         (("run", *RIVER, "--delta", 10), "write 0.1"),
         (("run", *RIVER, "--confidence", 90), "write 0.9"),
         (("run", *RIVER, "--env-option", "edges"), "NAME=VALUE"),
+        (("run", *RIVER, "--methods", "tigth"), "Did you mean 'tight'"),
+        (("run", *RIVER, "--when", "throughout"), "Give a limit"),
+        (("run", *RIVER, "--behavior", "obs:speed"), "no component 'speed'"),
+        (("run", *RIVER, "--simulated", "none.npz"), "--simulated: Cannot read"),
+        (("run", *RIVER, "--simulated", "s.npz", "--methods", "strict"), "cannot use simulated"),
+        (("run", "--env", "tamarisk", "--horizon", 5001), "per-step forests"),
         (("run", *RIVER, "--detla", 1), "--delta"),
         (("run", *RIVER, "--out", "kept"), "never overwritten"),
         (("run", *RIVER, "--out", "kept/file/run"), "Cannot write"),
@@ -127,6 +147,7 @@ def test_a_policy_that_raises_is_a_failure_with_no_traceback(cli):
     assert "Traceback" not in outcome.err
 
 
+@pytest.mark.slow
 def test_evaluate_promises_nothing_for_another_policy(cli):
     mg.fit(mg.collect("tamarisk", 200, horizon=3)).save("model.npz")
     check = ("evaluate", "model.npz", "--n-test", 500, "--jobs", 1)

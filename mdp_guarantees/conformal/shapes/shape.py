@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from mdp_guarantees.conformal.envelope import Envelope, Side
-from mdp_guarantees.conformal.tight import SimulatorEffect
+from mdp_guarantees.conformal.tight import LEAST_TRAINING, SimulatorEffect
 from mdp_guarantees.storage.archive import Arrays
 from mdp_guarantees.trees.forests import Kind
 
@@ -90,6 +90,7 @@ class Learner:
         rebuild: Undoes `Shape.to_arrays`.
         calibration_size: How many of n episodes should calibrate, for a delta and a confidence.
         check_size: Refuses a forest's kind, training episodes and steps that are too large.
+        wanted_training: A run holds no episode of a log out unless this many can still train.
     """
 
     name: str
@@ -98,6 +99,7 @@ class Learner:
     calibration_size: Callable[[int, float, float | None], int] = lambda n, *_: n - n // 2
     check_size: Callable[[Kind, int, int], None] = lambda *_: None
     takes_simulator: bool = False
+    wanted_training: int = LEAST_TRAINING
 
 
 def in_chunks(

@@ -58,4 +58,5 @@ TUNED = Learner(
     rebuild=lambda arrays, _: TunedShape(tight_from_arrays(arrays)),
     calibration_size=calibration_size,
     takes_simulator=True,
+    wanted_training=15,
 )
