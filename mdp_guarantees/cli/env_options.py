@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter, Token
 
@@ -23,19 +23,21 @@ Scheduler = Annotated[
 ]
 
 
-def _wrappers(_: Any, tokens: Sequence[Token]) -> tuple[Any, ...]:
+def _wrappers(_: object, tokens: Sequence[Token]) -> tuple[object, ...]:
     """Read NAME, or NAME(OPTION=VALUE, ...) as the table that a scenario file would hold."""
-    wrappers: list[Any] = []
+    wrappers: list[object] = []
     for token in tokens:
         if not (call := re.fullmatch(r"(.*?\w)\s*(\(.*\))\s*", token.value)):
             wrappers.append(token.value)
             continue
         try:
-            parsed: Any = ast.parse(f"wrapper{call[2]}", mode="eval").body
-            options = {item.arg: ast.literal_eval(item.value) for item in parsed.keywords}
-            if parsed.args or None in options:
+            parsed = ast.parse(f"wrapper{call[2]}", mode="eval").body
+            if not isinstance(parsed, ast.Call) or parsed.args:
                 raise ValueError
-        except (AttributeError, SyntaxError, ValueError):
+            options = {item.arg: ast.literal_eval(item.value) for item in parsed.keywords}
+            if None in options:
+                raise ValueError
+        except (SyntaxError, ValueError):
             raise ValueError(
                 f"{token.value!r} must name each option and give it a plain Python value, as in "
                 "'FrameStackObservation(stack_size=4)'."
@@ -52,8 +54,9 @@ class EnvOptions:
     Args:
         env: tamarisk, tamarisk-arrivals, starcraft, starcraft-sim, a Gymnasium id, a .toml
             scenario file, or file.py:function.
-        policy: A built-in name, file.py:name, module:name, or your own SB3 agent.zip (loading
-            one runs its code). agent.zip:FILE.pkl names its VecNormalize statistics.
+        policy: A built-in name, file.py:name, module:name, an SB3 agent.zip, or an RL Zoo run's
+            folder, which needs no --env (loading an agent runs its code). agent.zip:FILE.pkl
+            names its VecNormalize statistics.
         horizon: The steps that a band covers; by default the env's time limit.
         features: file.py:name of a function from an observation to start features.
         env_option: NAME=VALUE for the env's constructor; may be repeated.
@@ -71,10 +74,17 @@ class EnvOptions:
     horizon: int | None = None
     features: str | None = None
     env_option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
-    wrapper: Annotated[tuple[Any, ...], Parameter(show_default=False, converter=_wrappers)] = ()
+    wrapper: Annotated[tuple[object, ...], Parameter(show_default=False, converter=_wrappers)] = ()
     reset_option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     stochastic: bool = False
     batched: Annotated[bool | None, Parameter(negative="--no-batched")] = None
+
+    def __post_init__(self) -> None:
+        if self.env is None and self.policy is not None and not getattr(self, "data", None):
+            from mdp_guarantees.envs.zoo import find_run
+
+            if find_run(self.policy):  # The run names its env.
+                object.__setattr__(self, "env", self.policy)
 
     def collector(self, seed: int, like: "Source | None" = None) -> "Collector":
         """Prepare to collect. What is not given is taken from a model's source, `like`.
@@ -88,7 +98,8 @@ class EnvOptions:
         from mdp_guarantees.episodes.collection.collector import Collector
 
         options = dict(map(_env_option, self.env_option))
-        if self.env is not None:
+        inferred = self.env == self.policy and like is not None and like.rebuildable
+        if self.env is not None and not inferred:
             scenario = load_scenario(self.env, options, self.wrapper)
         elif like is None or like.logged:
             raise ValueError(
@@ -114,6 +125,10 @@ class EnvOptions:
         reset_options = dict(_env_option(text, "--reset-option") for text in self.reset_option)
         if like is not None and like.env == scenario.name:
             reset_options = {**like.reset_options, **reset_options}
+        batched = self.batched
+        if batched is None and like is not None and like.batched and policy is not None:
+            same = like.policy.rpartition(":")[2] == policy.rpartition(":")[2]
+            batched = (same and like.deterministic is None) or None
         collector = Collector.prepare(
             scenario,
             policy=policy,
@@ -121,7 +136,7 @@ class EnvOptions:
             features=self.features,
             deterministic=not self.stochastic and (like is None or like.deterministic is not False),
             reset_options=reset_options,
-            batched=self.batched,
+            batched=batched,
             seed=seed,
         )
         if self.stochastic and collector.policy.deterministic is None:

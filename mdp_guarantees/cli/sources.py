@@ -43,6 +43,7 @@ class EpisodeOptions(EnvOptions):
     time_step: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.data is None and (self.column or self.keep or self.time_step is not None):
             raise ValueError(
                 "--column and --keep describe --data, as does --time-step. Give it, or leave them "

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 
+from mdp_guarantees.envs.tensors import unstacked
 from mdp_guarantees.storage.archive import DamagedError
 
 # Stored files name a kind, never a module: only these classes are ever imported for one.
@@ -89,6 +91,10 @@ class Domain(ABC):
     @abstractmethod
     def record(self, observation: object) -> np.ndarray:
         """Return a new vector (k,) for a raw observation; raise ValueError if it is not one."""
+
+    def record_batch(self, observations: object) -> np.ndarray:
+        """Return (n, k) for a vector env's observations. It may share their memory."""
+        return np.array([self.record(row) for row in unstacked(observations)])
 
     def restore(self, recorded: np.ndarray) -> object:
         """Undo `record`, for a user's function that expects a raw observation."""
@@ -172,5 +178,5 @@ def rebuild_domain(description: Mapping[str, object]) -> Domain:
     module, name = _KINDS[str(description["kind"])]
     try:
         return getattr(importlib.import_module(module), name).from_settings(description["settings"])
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise DamagedError(str(error)) from error

@@ -2,22 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from mdp_guarantees.envs.domain import Domain
+from mdp_guarantees.envs.layers import VectorLike, is_vector, layers, refuse_learning
 from mdp_guarantees.envs.registration import BUILT_IN, REGISTERED
-from mdp_guarantees.errors import check_count, suggestion
-from mdp_guarantees.files.references import Reference, as_function, name_of
+from mdp_guarantees.envs.zoo import ZooRun, find_run
+from mdp_guarantees.errors import check_count, suggestion, warn
+from mdp_guarantees.files.references import Reference, as_function, name_of, resolve
 from mdp_guarantees.files.settings import known_keys, read_toml
 
-EnvLike = str | os.PathLike[str] | Callable[..., gym.Env]
+EnvLike: TypeAlias = "str | os.PathLike[str] | Callable[..., object] | VectorLike"
 
 _BUILT_IN_IDS = {env.id for env in REGISTERED}
+_MAKE: Callable[..., gym.Env] = gym.make
 _INERT = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 
 
@@ -25,8 +30,8 @@ _INERT = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrapp
 class Wrapping:
     """A wrapper, and the keyword arguments that follow the env."""
 
-    wrapper: Callable[..., gym.Env]
-    options: Mapping[str, Any] = field(default_factory=dict)
+    wrapper: Callable[..., object]
+    options: Mapping[str, object] = field(default_factory=dict)
 
     def __str__(self) -> str:
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
@@ -40,15 +45,17 @@ class Scenario:
     Attributes:
         horizon: The horizon to use when none is given.
         policy: The policy to use when none is given, relative to `folder`.
+        live: The user's own vector env, which is used as it is and never closed.
     """
 
     name: str
-    base: EnvSpec | Callable[..., gym.Env]
-    options: Mapping[str, Any] = field(default_factory=dict)
+    base: EnvSpec | Callable[..., object]
+    options: Mapping[str, object] = field(default_factory=dict)
     wrappers: tuple[Wrapping, ...] = ()
     horizon: int | None = None
     policy: str | None = None
     folder: Path | None = None
+    live: "VectorLike | None" = None
 
     @property
     def env_id(self) -> str | None:
@@ -56,28 +63,63 @@ class Scenario:
         return self.base.id if isinstance(self.base, EnvSpec) else None
 
     def make(self, horizon: int | None = None) -> gym.Env:
-        """Build the env. Only a built-in's time limit gives way to the horizon."""
+        """Build one env. Only a built-in's time limit gives way to the horizon."""
+        env = self.build(horizon)
+        if not isinstance(env, gym.Env):
+            raise ValueError(f"{self.name} gave a vector env, where one gymnasium.Env is needed.")
+        return env
+
+    def build(self, horizon: int | None = None) -> "gym.Env | VectorLike":
+        """As `make`, but a vector env will do too."""
         options = dict(self.options)
+        env: object
         if horizon and self.env_id in _BUILT_IN_IDS:
             options["max_episode_steps"] = horizon
         try:
             if isinstance(self.base, EnvSpec):
-                env = gym.make(self.base, **{"disable_env_checker": True, **options})
+                env = _MAKE(self.base, **{"disable_env_checker": True, **options})
             else:
                 env = self.base(**options)
             for wrapping in self.wrappers:
                 env = wrapping.wrapper(env, **wrapping.options)
         except (AssertionError, ImportError, TypeError, ValueError, gym.error.Error) as error:
             raise ValueError(f"Cannot make the env {self.name}: {error}") from error
-        if not isinstance(env, gym.Env):
+        except SystemExit as error:
+            raise ValueError(f"Making the env {self.name} raised SystemExit: {error}") from error
+        if not (isinstance(env, gym.Env) or is_vector(env)):
             raise ValueError(
-                f"{self.name} gave a {type(env).__name__}. It must return one gymnasium.Env."
+                f"{self.name} gave a {type(env).__name__}. It must return a gymnasium.Env, a "
+                "Gymnasium VectorEnv or a Stable-Baselines3 VecEnv."
             )
+        refuse_learning(env)
         return env
+
+    def as_trained(self, run: ZooRun) -> "Scenario":
+        """Add the options and wrappers of a Zoo run, where they are not given already."""
+        if self.live is not None:
+            return self
+        mine, theirs = self.env_id or self.name, run.env_id
+        if self.env_id and mine.replace("/", "-") != theirs.replace("/", "-"):
+            warn(f"{run.agent} was trained on {theirs}, so its return on {mine} may differ.")
+        given = {_class_name(name_of(one.wrapper)) for one in self.wrappers}
+        if run.wrappers and not self.env_id:  # A function may apply them itself.
+            given |= _class_names(self)
+        added = []
+        for name, options in run.wrappers:
+            try:
+                if _class_name(name) not in given:
+                    added.append(_wrapping({"wrapper": name, **options}, None))
+            except ValueError as error:
+                raise ValueError(
+                    f"{run.agent} was trained with the wrapper {name}, and would act otherwise "
+                    f"without it. Install its package (rl_zoo3 for the Zoo's own). {error}"
+                ) from error
+        options = {**run.options, **self.options} if self.env_id else self.options
+        return replace(self, options=options, wrappers=(*added, *self.wrappers))
 
 
 def load_scenario(
-    env: EnvLike, options: Mapping[str, Any] | None = None, wrappers: Sequence[Any] = ()
+    env: EnvLike, options: Mapping[str, object] | None = None, wrappers: Sequence[object] = ()
 ) -> Scenario:
     """Resolve `env`. The options and wrappers given here come on top of a scenario file's."""
     if isinstance(env, gym.Env):
@@ -85,7 +127,16 @@ def load_scenario(
             "env is a live env, which workers cannot share. Pass its id, or a function that "
             "makes it, such as lambda: gym.make(...)."
         )
-    if not isinstance(env, str | os.PathLike):
+    if is_vector(env):
+        if options or wrappers:
+            raise ValueError(
+                "env is a live vector env, so it takes no env_options or wrappers. Build it with "
+                "them."
+            )
+        return Scenario(type(env.unwrapped).__name__, lambda: env, live=env)
+    if run := find_run(env):
+        scenario = replace(_of_run(run), policy=str(env))
+    elif not isinstance(env, str | os.PathLike):
         scenario = Scenario(name_of(env), as_function("env", env))
     elif os.fspath(env).lower().endswith(".toml"):
         scenario = _read_scenario(Path(env))
@@ -129,6 +180,30 @@ def _layers(env: gym.Env) -> Iterator[gym.Wrapper]:
         env = env.env
 
 
+def _class_name(wrapper: str) -> str:
+    return wrapper.rpartition(":")[2]
+
+
+def _class_names(scenario: Scenario) -> set[str]:
+    with closing(scenario.build()) as env:
+        return {type(layer).__name__ for layer in layers(env)}
+
+
+def _of_run(run: ZooRun) -> Scenario:
+    """Return the env that a Zoo run was trained on, before its options and wrappers."""
+    # The Zoo registers envs of its own.
+    own = ["rl_zoo3"] * (run.env_id not in gym.registry and bool(find_spec("rl_zoo3")))
+    for package in (*run.packages, *own):
+        Reference.parse(f"{package}:__name__")
+    if run.env_id not in gym.registry:
+        raise ValueError(
+            f"{run.agent} was trained on {run.env_id}, which is not registered here."
+            f"{suggestion(run.env_id, gym.registry)} Install it, or name an env with --env and "
+            "the agent with --policy. On another env or version, its return may differ."
+        )
+    return Scenario(run.env_id, gym.spec(run.env_id))
+
+
 def _named(name: str, folder: Path | None) -> Scenario:
     if (key := name.strip().lower().replace("_", "-")) in BUILT_IN:
         return Scenario(key, gym.spec(BUILT_IN[key].id))
@@ -154,9 +229,9 @@ class _Registered:
     module: Reference
     env_id: str
 
-    def __call__(self, **options: Any) -> gym.Env:
-        _ = self.module.target
-        return gym.make(self.env_id, **options)
+    def __call__(self, **options: object) -> gym.Env:
+        resolve(self.module)
+        return _MAKE(self.env_id, **options)
 
 
 def _read_scenario(path: Path) -> Scenario:
@@ -181,7 +256,7 @@ def _read_scenario(path: Path) -> Scenario:
         raise ValueError(f"{path}: {error}") from error
 
 
-def _wrapping(entry: Any, folder: Path | None) -> Wrapping:
+def _wrapping(entry: object, folder: Path | None) -> Wrapping:
     """Read a function, a name, or a table of `wrapper` and its options."""
     options = dict(entry) if isinstance(entry, Mapping) else {"wrapper": entry}
     wrapper = options.pop("wrapper", None)

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import spaces
 
 from mdp_guarantees.envs.domain import Domain
 from mdp_guarantees.envs.tensors import as_array
-from mdp_guarantees.errors import check_count
 
 MAX_COLUMNS = 2000
 # A leaf holds 20 episodes, so an indicator of a rarer value could seldom be split on.
@@ -37,13 +36,26 @@ class Part:
     codes: tuple[tuple[int, int], ...] = ()
 
 
+@dataclass(frozen=True)
+class _Settings:
+    parts: list[Part]
+    single_precision: bool
+    of_text: bool = False
+
+
 class SpaceDomain(Domain):
-    """Features are the observation's values, and an indicator for each discrete code."""
+    """Features are the observation's values, and an indicator for each discrete code.
+
+    Attributes:
+        of_text: The values are the features of a text, so a text is never a typed start.
+    """
 
     kind = "spaces"
 
-    def __init__(self, parts: Sequence[Part], *, single_precision: bool = False) -> None:
-        self.parts = tuple(parts)
+    def __init__(
+        self, parts: Sequence[Part], *, single_precision: bool = False, of_text: bool = False
+    ) -> None:
+        self.parts, self.of_text = tuple(parts), of_text
         self.dtype = np.float32 if single_precision else np.float64
         self._names = [name for part in parts for name in part.names]
         if len(self._names) > MAX_COLUMNS:
@@ -62,40 +74,32 @@ class SpaceDomain(Domain):
         return cls(parts, single_precision=all(leaf.dtype == np.float32 for _, leaf in leaves))
 
     @classmethod
-    def of_columns(cls, names: Sequence[str]) -> "SpaceDomain":
+    def of_columns(cls, names: Sequence[str], *, of_text: bool = False) -> "SpaceDomain":
         """Describe an observation that is a plain vector of these numbers."""
-        return cls([Part((), tuple(names), (len(names),))])
+        return cls([Part((), tuple(names), (len(names),))], of_text=of_text)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         parts = [asdict(part) for part in self.parts]
-        return {"parts": parts, "single_precision": self.dtype is np.float32}
+        text = {"of_text": True} if self.of_text else {}
+        return {"parts": parts, "single_precision": self.dtype is np.float32, **text}
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "SpaceDomain":
-        parts = [
-            Part(
-                tuple(part["path"]),
-                tuple(map(str, part["names"])),
-                tuple(map(int, part["shape"])),
-                tuple((int(first), check_count("codes", n)) for first, n in part["codes"]),
-            )
-            for part in settings["parts"]
-        ]
-        if any(len(part.codes) not in (0, len(part.names)) for part in parts):
-            raise ValueError("an observation's codes do not match its names")
-        return cls(parts, single_precision=bool(settings["single_precision"]))
+    def from_settings(cls, settings: Mapping[str, object]) -> "SpaceDomain":
+        read = msgspec.convert(settings, _Settings)
+        for part in read.parts:
+            if len(part.codes) not in (0, len(part.names)) or any(n < 1 for _, n in part.codes):
+                raise ValueError("an observation's codes do not match its names")
+        return cls(read.parts, single_precision=read.single_precision, of_text=read.of_text)
 
     @property
     def observation_names(self) -> list[str]:
         return self._names
 
-    def record(self, observation: Any) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
         values: list[np.ndarray] = []
         try:
             for part in self.parts:
-                value = observation
-                for key in part.path:
-                    value = value[key]
+                value = _follow(observation, part.path) if part.path else observation
                 values.append(as_array(value).astype(self.dtype).reshape(len(part.names)))
         except (LookupError, TypeError, ValueError):
             raise ValueError(
@@ -104,16 +108,29 @@ class SpaceDomain(Domain):
             ) from None
         return values[0] if len(values) == 1 else np.concatenate(values)
 
-    def restore(self, recorded: np.ndarray) -> Any:
-        values, root = iter(recorded.astype(self.dtype)), {}  # type: ignore[var-annotated]
-        for part in self.parts:
-            kind = int if part.codes else self.dtype
-            value: np.ndarray = np.array([next(values) for _ in part.names], kind)
-            branch = root
-            for key in ("", *part.path)[:-1]:
-                branch = branch.setdefault(key, {})
-            branch[("", *part.path)[-1]] = value.reshape(part.shape)[()]
-        return _with_tuples(root[""])
+    def record_batch(self, observations: object) -> np.ndarray:
+        columns: list[np.ndarray] = [
+            as_array(_follow(observations, part.path)).astype(self.dtype, copy=False)
+            for part in self.parts
+        ]
+        columns = [
+            column.reshape(len(column), len(part.names))
+            for column, part in zip(columns, self.parts, strict=True)
+        ]
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    def restore(self, recorded: np.ndarray) -> object:
+        ends = np.cumsum([len(part.names) for part in self.parts])
+        columns: list[np.ndarray] = np.split(recorded.astype(self.dtype), ends[:-1])
+        return _nested(
+            [
+                (
+                    part.path,
+                    values.astype(int if part.codes else self.dtype).reshape(part.shape)[()],
+                )
+                for part, values in zip(self.parts, columns, strict=True)
+            ]
+        )
 
     def features(self, recorded: np.ndarray) -> np.ndarray:
         columns = [recorded]
@@ -135,11 +152,22 @@ class SpaceDomain(Domain):
         return starts[:, self._names.index(name)]
 
 
-def _with_tuples(branch: Any) -> Any:
-    """Turn the dictionaries whose keys are positions back into tuples."""
-    if not isinstance(branch, dict):
-        return branch
-    parts = {key: _with_tuples(part) for key, part in branch.items()}
+def _follow(value: object, path: tuple[str | int, ...]) -> object:
+    for key in path:
+        if not hasattr(value, "__getitem__"):
+            raise LookupError(f"the observation has no part {key!r}")
+        value = value[key]
+    return value
+
+
+def _nested(leaves: list[tuple[tuple[str | int, ...], object]]) -> object:
+    """Build the dictionaries, or tuples where the keys are positions, that hold these values."""
+    if not leaves[0][0]:
+        return leaves[0][1]
+    parts = {
+        key: _nested([(path[1:], value) for path, value in leaves if path[0] == key])
+        for key in dict.fromkeys(path[0] for path, _ in leaves)
+    }
     return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
@@ -38,6 +38,8 @@ def untensored(value: object) -> object:
 
 def copied(value: object) -> object:
     """Return a deep copy. Tensors stay tensors, and leave their gradients behind."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
     return copy.deepcopy(value, {id(one): one.detach().clone() for one in tensors_in(value)})
 
 
@@ -47,3 +49,52 @@ def tensors_in(value: object) -> "list[torch.Tensor]":
         parts = value.values() if isinstance(value, Mapping) else value
         return [tensor for part in parts for tensor in tensors_in(part)]
     return [value] if is_tensor(value) else []
+
+
+def like(values: object, example: object) -> object:
+    """Turn arrays into tensors on the device of `example`, if that holds any."""
+    if not (tensors := tensors_in(example)):
+        return values
+    if isinstance(values, Mapping):
+        return {key: like(part, example) for key, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(like(part, example) for part in values)
+    return sys.modules["torch"].as_tensor(values, device=tensors[0].device)
+
+
+def stacked(values: Sequence[object]) -> object:
+    """Join observations or actions into a new batch, laid out as Gymnasium's vector envs do."""
+    first = values[0]
+    if isinstance(first, Mapping):
+        tables = [value for value in values if isinstance(value, Mapping)]
+        return {key: stacked([table[key] for table in tables]) for key in first}
+    if isinstance(first, tuple):
+        rows = [value for value in values if isinstance(value, tuple)]
+        return tuple(stacked(column) for column in zip(*rows, strict=True))
+    if is_tensor(first):
+        return sys.modules["torch"].stack(list(values))
+    return list(values) if isinstance(first, str) else np.array(values)
+
+
+def unstacked(batch: object) -> Sequence[object]:
+    """Undo `stacked`. The rows may share the batch's memory."""
+    if isinstance(batch, Mapping):
+        columns = map(unstacked, batch.values())
+        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(batch, tuple) and not isinstance(batch[0], str):
+        return list(zip(*map(unstacked, batch), strict=True))
+    if isinstance(batch, list | tuple | np.ndarray) or is_tensor(batch):
+        return list(batch)
+    raise TypeError(f"a {type(batch).__name__} is not a batch")
+
+
+def rows_of(batch: object, rows: int | np.ndarray) -> object:
+    """Return one row of a batch, or a smaller batch."""
+    if isinstance(batch, np.ndarray) or is_tensor(batch):
+        return batch[rows]
+    if isinstance(batch, Mapping):
+        return {key: rows_of(part, rows) for key, part in batch.items()}
+    if isinstance(batch, tuple) and not isinstance(batch[0], str):
+        return tuple(rows_of(part, rows) for part in batch)
+    every = unstacked(batch)
+    return [every[row] for row in rows] if isinstance(rows, np.ndarray) else every[rows]

@@ -3,11 +3,12 @@
 import csv
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from mdp_guarantees.envs.spaces import Part, SpaceDomain
+from mdp_guarantees.envs.tensors import as_array
 from mdp_guarantees.errors import check_choice
 
 
@@ -30,16 +31,16 @@ class WordDomain(SpaceDomain):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__([Part((), tuple(names), (len(names),))])
         # For each column, where each of its words is recorded. A number is under None.
-        self._places: dict[str, dict[Any, int]] = {}
+        self._places: dict[str, dict[str | None, int]] = {}
         for place, (column, word) in enumerate(map(split_name, names)):
             self._places.setdefault(column, {})[word] = place
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"names": self.observation_names}
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "WordDomain":
-        return cls(list(map(str, settings["names"])))
+    def from_settings(cls, settings: Mapping[str, object]) -> "WordDomain":
+        return cls(msgspec.convert(settings["names"], list[str]))
 
     @property
     def start_columns(self) -> list[str]:
@@ -49,10 +50,10 @@ class WordDomain(SpaceDomain):
     def word_columns(self) -> list[str]:
         return [column for column, places in self._places.items() if None not in places]
 
-    def record(self, observation: Any) -> np.ndarray:
-        listed = isinstance(observation, list | tuple | np.ndarray) and np.ndim(observation) == 1
-        if listed and any(isinstance(value, str) for value in observation):
-            return self._encode(list(observation), observation)
+    def record(self, observation: object) -> np.ndarray:
+        values = observation.tolist() if isinstance(observation, np.ndarray) else observation
+        if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
+            return self._encode(values, observation)
         return super().record(observation)
 
     def parse_start(self, text: str) -> np.ndarray:
@@ -71,7 +72,7 @@ class WordDomain(SpaceDomain):
             return values[:, 0]
         return np.where(values.any(axis=1), np.array(list(places))[values.argmax(axis=1)], "(new)")
 
-    def _encode(self, values: list[Any], start: Any) -> np.ndarray:
+    def _encode(self, values: Sequence[object], start: object) -> np.ndarray:
         if len(values) != len(self._places):
             raise ValueError(
                 f"The start {start!r:.80} must be {len(self._places)} value(s), separated by "
@@ -81,10 +82,10 @@ class WordDomain(SpaceDomain):
         recorded = np.zeros(len(self.observation_names))
         for value, (column, places) in zip(values, self._places.items(), strict=True):
             if None not in places:
-                recorded[places[check_choice(column, plain_word(str(value)), places)]] = 1
+                recorded[places[check_choice(column, plain_word(str(value)), map(str, places))]] = 1
                 continue
             try:
-                recorded[places[None]] = float(value)
+                recorded[places[None]] = as_array(value).astype(float).item()
             except (TypeError, ValueError):
                 raise ValueError(
                     f"In the start {start!r:.80}, {column} must be a number. The order is: "

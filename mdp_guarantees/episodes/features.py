@@ -1,15 +1,25 @@
 """From observations to the rows of start features that models take."""
 
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
 from mdp_guarantees.envs.domain import Domain
 from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
+from mdp_guarantees.envs.tensors import as_array, copied, is_tensor, unstacked
 from mdp_guarantees.files.references import missing_function
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@runtime_checkable
+class _Rows(Protocol):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[object]: ...
 
 
 @dataclass(frozen=True)
@@ -23,18 +33,26 @@ class Encoder:
     """
 
     domain: Domain
-    function: Callable[[Any], Any] | None = None
+    function: Callable[..., object] | None = None
     function_name: str | None = None
     records_features: bool = False
 
-    def record(self, observation: Any) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
         """Return the vector that episodes keep for a raw observation."""
         if self.records_features:
             observation = self._apply(observation)
         return self.domain.record(observation)
 
-    def starts(self, observations: list[Any]) -> np.ndarray:
+    def record_batch(self, observations: object) -> np.ndarray:
+        """Return (n, k) for a vector env's observations. It may share their memory."""
+        if self.records_features:
+            return np.array([self.record(row) for row in unstacked(observations)])
+        return self.domain.record_batch(observations)
+
+    def starts(self, observations: Sequence[object]) -> np.ndarray:
         """Return features (n, d) for raw observations, or for starts typed as text."""
+        if _takes_text(self):
+            return stack_rows([self._apply(text) for text in observations], self.function_name)
         typed = all(isinstance(raw, str) for raw in observations)
         if self.function_name is not None and not (typed and self.records_features):
             raws = [self._typed(raw) if isinstance(raw, str) else raw for raw in observations]
@@ -47,23 +65,27 @@ class Encoder:
         """Return the scenario's own groups, which are defined on its own features."""
         return self.domain.groups(starts) if self.function_name is None else None
 
-    def _typed(self, text: str) -> Any:
+    def _typed(self, text: str) -> object:
         """Return the raw observation that a typed start stands for."""
         return self.domain.restore(self.domain.parse_start(text))
 
-    def _apply(self, observation: Any) -> np.ndarray:
+    def _apply(self, observation: object) -> np.ndarray:
         if self.function is None:
             raise missing_function("features", self.function_name)
         return apply_features(self.function, self.function_name, observation)
 
 
+def _takes_text(encoder: Encoder | None) -> bool:
+    return bool(encoder and isinstance(encoder.domain, SpaceDomain) and encoder.domain.of_text)
+
+
 def apply_features(
-    function: Callable[[Any], Any], name: str | None, observation: Any
+    function: Callable[..., object], name: str | None, observation: object
 ) -> np.ndarray:
-    """Call a user's features function, and check that it gives a short vector of numbers."""
+    """Call a user's features function on a copy, and check that it gives a short vector."""
     try:
-        row = np.array(function(observation), dtype=float).ravel()
-    except Exception as error:
+        row = as_array(function(copied(observation))).astype(float).ravel()
+    except (Exception, SystemExit) as error:
         raise ValueError(
             f"The features function {name!r} must turn one observation into numbers, but gave "
             f"{type(error).__name__}: {error}"
@@ -84,10 +106,10 @@ def stack_rows(rows: list[np.ndarray], function_name: str | None) -> np.ndarray:
     return np.array(rows)
 
 
-def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarray:
+def as_starts(starts: object, encoder: Encoder | None, n_features: int) -> np.ndarray:
     """Return finite features (n, n_features) for whatever `predict` and its kin are given.
 
-    A 2-D array of the right width holds features, as in `episodes.starts`. Anything else is a
+    A 2-D array of the right width holds features, as in `episodes.starts`. objectthing else is a
     sequence of raw observations or typed starts, or failing that, of rows of features.
     """
     if isinstance(starts, str):
@@ -98,7 +120,11 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
         starts = _by_name(starts, encoder.domain)
     if hasattr(starts, "to_numpy"):
         starts = starts.to_numpy()
-    if isinstance(starts, dict) or not isinstance(starts, Sized) or not np.iterable(starts):
+    if is_tensor(starts):
+        starts = as_array(starts)
+    if isinstance(starts, np.ndarray) and starts.ndim == 1 and _takes_text(encoder):
+        starts = starts.tolist()
+    if isinstance(starts, dict) or not isinstance(starts, _Rows) or not np.iterable(starts):
         raise ValueError(
             "starts must be an array such as episodes.starts, or a list of observations. For "
             "one observation, pass [observation]."
@@ -123,7 +149,7 @@ def as_starts(starts: Any, encoder: Encoder | None, n_features: int) -> np.ndarr
     return rows
 
 
-def spell_start(values: Iterable[Any]) -> str:
+def spell_start(values: Iterable[object]) -> str:
     """Write the values of a start as a person would type them."""
     texts = (
         repr(float(value)).removesuffix(".0") if isinstance(value, Real | np.bool_) else str(value)
@@ -134,7 +160,7 @@ def spell_start(values: Iterable[Any]) -> str:
     )
 
 
-def _by_name(frame: Any, domain: Domain) -> Any:
+def _by_name(frame: "pd.DataFrame", domain: Domain) -> object:
     """Spell each row of a DataFrame that has the start's columns, in any order and spelling."""
     from mdp_guarantees.files.columns import name_key
 
@@ -146,9 +172,9 @@ def _by_name(frame: Any, domain: Domain) -> Any:
     return list(map(spell_start, rows))
 
 
-def _feature_rows(starts: Any, n_features: int) -> np.ndarray | None:
+def _feature_rows(starts: object, n_features: int) -> np.ndarray | None:
     try:
-        rows = np.asarray(starts, dtype=float)
+        rows = as_array(starts).astype(float, copy=False)
     except (TypeError, ValueError):
         return None
     rows = rows[:, None] if rows.ndim == 1 and n_features == 1 else rows

@@ -36,7 +36,7 @@ class Source:
         deterministic: For an agent with `predict`, the flag that it was given.
         note: A sentence that every output must carry.
         seeded: Each episode was reset with a seed of its own, which its id gives.
-        batched: The policy was a function that takes and returns a batch.
+        batched: The policy was given batches of observations.
         reset_options: What every reset was given, as for episodes that all play one start.
         columns: The log's columns that the user named, by role; none for a role that it lacks.
         time_step: The seconds between steps that a log was resampled to.

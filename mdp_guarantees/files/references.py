@@ -4,43 +4,57 @@ import functools
 import hashlib
 import importlib
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from mdp_guarantees.errors import suggestion
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A name that any worker can resolve for itself. Calling it calls what it names."""
+    """A name that any worker can resolve for itself. Calling it calls what it names.
+
+    Attributes:
+        source: A file's code as it was read here, which is what every worker runs.
+    """
 
     text: str
     folder: Path
+    source: bytes | None = field(default=None, repr=False)
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> "Reference":
         """Check that `text`, relative to `folder` or the current one, names something."""
-        reference = cls(text, (folder or Path()).resolve())
-        _ = reference.target
+        place, _, name = text.rpartition(":")
+        if not place or not name:
+            raise ValueError(f"{text!r} must have the form file.py:name or module:name.")
+        folder = (folder or Path()).resolve()
+        path = folder / Path(place).expanduser()
+        try:
+            reference = cls(text, folder, path.read_bytes() if place.endswith(".py") else None)
+        except OSError as error:
+            state = f"cannot be read: {error.strerror}" if path.exists() else "does not exist"
+            raise ValueError(f"{text!r} names the file {path}, which {state}.") from None
+        resolve(reference)
         return reference
 
     @functools.cached_property
-    def target(self) -> Any:
+    def target(self) -> object:
         """The object that is named. Finding it runs its module."""
         place, _, name = self.text.rpartition(":")
-        if not place or not name:
-            raise ValueError(f"{self.text!r} must have the form file.py:name or module:name.")
-        path = self.folder / Path(place).expanduser()
-        if place.endswith(".py") and not path.is_file():
-            raise ValueError(f"{self.text!r} names the file {path}, which does not exist.")
         try:
-            if place.endswith(".py"):
-                module = _run_file(path, path.read_bytes())
+            if self.source is not None:
+                module = _run_file(self.folder / Path(place).expanduser(), self.source)
             else:
                 _search_too(self.folder)
                 module = importlib.import_module(place)
+        except SystemExit as error:
+            raise ValueError(
+                f"Loading {place} raised SystemExit: it calls sys.exit({error.code!r}). Put the "
+                'code of a script under if __name__ == "__main__".'
+            ) from error
         except Exception as error:
             raise ValueError(
                 f"Loading {place} raised {type(error).__name__}: {error}. Fix it, or name another."
@@ -50,27 +64,27 @@ class Reference:
         except AttributeError:
             raise ValueError(f"{place} has no {name!r}.{suggestion(name, dir(module))}") from None
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self.target(*arguments, **options)
+    def __call__(self, *arguments: object, **options: object) -> object:
+        return as_function(self.text, self.target)(*arguments, **options)
 
-    def __reduce__(self) -> tuple[type, tuple[str, Path]]:
-        return Reference, (self.text, self.folder)
+    def __reduce__(self) -> tuple[type, tuple[str, Path, bytes | None]]:
+        return Reference, (self.text, self.folder, self.source)
 
 
-def resolve(thing: Any) -> Any:
+def resolve(thing: object) -> object:
     """Return what a `Reference` names, or `thing` itself."""
     return thing.target if isinstance(thing, Reference) else thing
 
 
-def as_function(name: str, thing: Any) -> Any:
+def as_function(name: str, thing: object) -> Callable:
     """Return the argument `name` as something to call, loading it if it is a reference."""
     thing = Reference.parse(thing) if isinstance(thing, str) else thing
-    if not callable(resolve(thing)):
+    if not (callable(thing) and callable(resolve(thing))):
         raise ValueError(f"{name}={name_of(thing)} must be a function, or file.py:name of one.")
     return thing
 
 
-def name_of(thing: Any) -> str:
+def name_of(thing: object) -> str:
     """Return the name under which a user's function or object is recorded."""
     if isinstance(thing, Reference):
         return thing.text

@@ -10,16 +10,24 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, Union
 
 from mdp_guarantees.errors import import_extra
+from mdp_guarantees.parallel.sending import Sent
 from mdp_guarantees.version import __version__
 
+if TYPE_CHECKING:
+    from distributed import Client
+    from distributed import Future as Submitted
+
 #: A scheduler's address, a `distributed.Client`, or None for this machine.
-Scheduler = Any
+Scheduler: TypeAlias = Union[str, "Client", None]
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 CONNECT_SECONDS = 5
 NO_WORKER_SECONDS = 60
@@ -36,16 +44,17 @@ def check_scheduler(scheduler: Scheduler) -> None:
 
 
 def on_cluster(
-    function: Callable[[Any], Any], tasks: Sequence[Any], scheduler: Scheduler
-) -> Generator[tuple[int, Any], None, None]:
+    function: Callable[[Task], Result], tasks: Sequence[Task], scheduler: Scheduler
+) -> Generator[tuple[int, Result], None, None]:
     """Yield each task's index and result as it is done."""
     with _connection(scheduler) as client:
         import cloudpickle
 
         address, name = client.scheduler.address, f"mdp_guarantees-{uuid.uuid4().hex}"
-        shared = _submit(client, bytes, cloudpickle.dumps(function), key=f"{name}-function")
+        sent = cloudpickle.dumps(Sent.of(function))
+        shared = _submit(client, bytes, sent, key=f"{name}-function")
         waiting, perform = enumerate(tasks), _performer(__version__)
-        running: dict[Any, int] = {}
+        running: dict[Submitted, int] = {}
         last_worker = time.monotonic()
         try:
             while True:
@@ -74,7 +83,7 @@ def on_cluster(
 
 
 @contextmanager
-def _connection(scheduler: Scheduler) -> Iterator[Any]:
+def _connection(scheduler: Scheduler) -> Iterator["Client"]:
     """Yield a client. One that the caller made stays open."""
     distributed = import_extra("distributed", extra="dask", purpose="A Dask scheduler")
     if isinstance(scheduler, distributed.Client):
@@ -98,9 +107,9 @@ def _connection(scheduler: Scheduler) -> Iterator[Any]:
         yield client
 
 
-def _connect(distributed: Any, address: str) -> Any:
+def _connect(distributed: ModuleType, address: str) -> "Client":
     """Dask's timeout leaves out its handshake, so it would wait for ever on a silent port."""
-    outcome: Future[Any] = Future()
+    outcome: Future[Client] = Future()
 
     def attempt() -> None:
         try:
@@ -115,13 +124,13 @@ def _connect(distributed: Any, address: str) -> Any:
     return outcome.result()
 
 
-def _submit(client: Any, *call: Any, **options: Any) -> Any:
+def _submit(client: "Client", *call: object, **options: object) -> "Submitted":
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(*call, **options)
 
 
-def _threads(client: Any) -> int:
+def _threads(client: "Client") -> int:
     if client.status != "running":
         raise CancelledError
     try:
@@ -130,7 +139,7 @@ def _threads(client: Any) -> int:
         raise CancelledError from error
 
 
-def _some_done(futures: Any) -> list[Any]:
+def _some_done(futures: Collection["Submitted"]) -> list["Submitted"]:
     """Wait a moment for any of `futures`. `distributed.wait` would need a default client."""
     deadline = time.monotonic() + _POLL_SECONDS
     while not (done := [one for one in futures if one.done()]) and time.monotonic() < deadline:

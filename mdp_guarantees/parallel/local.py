@@ -7,9 +7,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from typing import TypeVar
 
 from mdp_guarantees.errors import check_count
+from mdp_guarantees.parallel.sending import Sent
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 def worker_count(n_jobs: int) -> int:
@@ -25,8 +29,8 @@ def worker_count(n_jobs: int) -> int:
 
 
 def on_this_machine(
-    function: Callable[[Any], Any], tasks: Sequence[Any], workers: int
-) -> Generator[tuple[int, Any], None, None]:
+    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int
+) -> Generator[tuple[int, Result], None, None]:
     """Yield each task's index and result as it is done."""
     from joblib import Parallel, delayed, parallel_config
 
@@ -34,10 +38,11 @@ def on_this_machine(
         yield from enumerate(map(function, tasks))
         return
     # joblib keeps its workers while these arguments stay the same, and replaces them otherwise.
-    surroundings = (os.getpid(), os.path.realpath("."), tuple(sys.path))
+    sent = Sent.of(function)
+    surroundings = (os.getpid(), os.path.realpath("."), tuple(sys.path), sent.digests)
     with parallel_config("loky", initializer=_follow_parent, initargs=surroundings):
         results = Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)(
-            delayed(_numbered)(function, index, task) for index, task in enumerate(tasks)
+            delayed(_numbered)(sent, index, task) for index, task in enumerate(tasks)
         )
     try:
         for result in results:  # noqa: UP028 (`yield from` would close it outside the filter)
@@ -48,7 +53,7 @@ def on_this_machine(
             results.close()
 
 
-def _numbered(function: Callable[[Any], Any], index: int, task: Any) -> tuple[int, Any]:
+def _numbered(function: Callable[[Task], Result], index: int, task: Task) -> tuple[int, Result]:
     return index, function(task)
 
 

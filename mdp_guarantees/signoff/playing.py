@@ -95,8 +95,8 @@ class Play:
     def rounds(self, scoring: Scoring) -> Iterator[list[Iterator[Trials]]]:
         """Yield each policy's trials, a few at a time, in the order of their launch."""
         collectors = self.collectors
-        if len({collector.batched for collector in collectors}) > 1:
-            collectors = [replace(collector, batched=False) for collector in collectors]
+        if len({collector.simulated for collector in collectors}) > 1:
+            collectors = [replace(collector, simulated=False) for collector in collectors]
         with ExitStack() as stack:
             rounds = []
             for place, collector in enumerate(collectors):

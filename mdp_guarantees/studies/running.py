@@ -67,7 +67,7 @@ def _episodes(
         return supply.episodes
     workers = {"n_jobs": n_jobs, "scheduler": scheduler}
     if store is None:
-        return supply.episodes.collect(supply.n_episodes, **workers)
+        return supply.episodes.collect(supply.n_episodes, n_jobs=n_jobs, scheduler=scheduler)
     return store.episodes(name, supply.episodes, supply.n_episodes, **workers)
 
 

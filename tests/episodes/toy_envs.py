@@ -32,3 +32,44 @@ class Counting(gym.Env):
 def echo():
     """Pays the action."""
     return Counting(reward=lambda step, action: action)
+
+
+def same(one, other):
+    names = ("starts", "rewards", "lengths", "terminated", "observations", "ids", "actions")
+    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in names)
+
+
+def newest(name):
+    """The id of the latest version that this Gymnasium has."""
+    versions = [spec.version for spec in gym.registry.values() if spec.name == name]
+    return f"{name}-v{max(versions)}"
+
+
+TAXI = newest("Taxi")
+
+
+class Plain(gym.Env):
+    """Draws x from uniform(1, 3), keeps it, and earns normal(x, 1) and the action at each step."""
+
+    observation_space = gym.spaces.Box(0, 9, (1,), np.float64)
+    action_space = gym.spaces.Box(-9, 9, (1,), np.float64)
+    resets = 0
+
+    def generator(self):
+        return self.np_random
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.rng = self.generator()
+        self.resets += 1
+        self.x = (options or {}).get("x") or self.rng.uniform(1, 3)
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        reward = self.rng.normal(self.x, 1) + float(np.ravel(action)[0])
+        return np.array([self.x]), reward, False, False, {}
+
+
+def still(observation):
+    """Does nothing in `Plain`, for one observation or a batch."""
+    return 0 * observation

@@ -14,11 +14,15 @@ import numpy as np
 import pytest
 
 import mdp_guarantees as mg
+from mdp_guarantees.envs.scenario import load_scenario
+from mdp_guarantees.episodes.collection.collector import Collector
 from mdp_guarantees.parallel import cluster as cluster_module
 from mdp_guarantees.parallel import finish_tasks, run_tasks
 from mdp_guarantees.studies import running
 
 distributed = pytest.importorskip("distributed")
+
+pytestmark = pytest.mark.slow
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 GRID = {"horizon": 2, "deltas": 0.2, "sizes": [40, 80], "n_test": 100, "repeats": 3}
@@ -126,6 +130,23 @@ def test_a_worker_that_lacks_a_module_or_has_another_version_is_named(
     monkeypatch.setattr(cluster_module, "__version__", "0.0.0")
     with pytest.raises(ValueError, match="same version"):
         list(run_tasks(abs, [1], n_jobs=1, scheduler=cluster.address))
+
+
+def test_a_worker_runs_this_machines_policy_or_is_refused(cluster, tmp_path, monkeypatch):
+    balancing, file = "act = lambda seen: int(seen[2] + seen[3] > 0)", tmp_path / "steering.py"
+    file.write_text(balancing)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    by_file, by_module = (
+        Collector.prepare(load_scenario("CartPole-v1"), policy=policy, horizon=50)
+        for policy in ("steering.py:act", "steering:act")
+    )
+    by_module.collect(1)
+    file.write_text("act = lambda seen: 0")  # What the workers now find at that path.
+    assert (by_file.collect(8, scheduler=cluster.address).lengths == 50).all()
+    with pytest.raises(ValueError, match="steering"):
+        by_module.collect(8, scheduler=cluster.address)
+    del sys.modules["steering"]
 
 
 @pytest.mark.parametrize("stage", ["collecting", "fitting"])

@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import pytest
 
 import mdp_guarantees as mg
 from mdp_guarantees.parallel import run_tasks, worker_count
+
+pytestmark = pytest.mark.slow
 
 ORPHANS = """
 import os, pathlib, time
@@ -33,6 +36,26 @@ def test_results_come_in_order_from_other_processes():
 def test_a_tasks_error_is_raised_as_it_is():
     with pytest.raises(ValueError, match="invalid literal"):
         list(run_tasks(int, ["1", "x"], n_jobs=2))
+
+
+def test_sys_exit_in_a_task_is_an_error():
+    with pytest.raises(RuntimeError, match=r"called sys\.exit\(0\)"):
+        list(run_tasks(sys.exit, [0, 0], n_jobs=2))
+
+
+def test_workers_follow_a_reloaded_module_and_refuse_one_edited_since(tmp_path, monkeypatch):
+    file = tmp_path / "edited.py"
+    file.write_text("def work(task): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("edited")
+    assert list(run_tasks(module.work, range(4), n_jobs=2)) == [1] * 4
+    file.write_text("def work(task): return 22")
+    assert list(run_tasks(importlib.reload(module).work, range(4), n_jobs=2)) == [22] * 4
+    file.write_text("def work(task): return 333")
+    monkeypatch.chdir(tmp_path)  # New workers start, and read the file as it is now.
+    with pytest.raises(ValueError, match=r"another version of .*edited\.py"):
+        list(run_tasks(module.work, range(4), n_jobs=2))
+    del sys.modules["edited"]
 
 
 @pytest.mark.parametrize("n_jobs", [0, -2, 1.5, "2", 10_000])

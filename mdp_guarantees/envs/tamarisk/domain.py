@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
@@ -26,18 +25,18 @@ class TamariskDomain(Domain):
         self._shape = (settings.edges, settings.slots)
         self._size = settings.edges * settings.slots
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return asdict(self.river.settings)
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "TamariskDomain":
+    def from_settings(cls, settings: Mapping[str, object]) -> "TamariskDomain":
         return cls(build_settings(RiverSettings, settings, "The tamarisk env"))
 
     @property
     def observation_names(self) -> list[str]:
         return [f"obs_{slot}" for slot in range(self._size)]
 
-    def record(self, observation: Any) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
         codes = np.asarray(observation)
         if codes.shape != (self._size,) or not set(codes.tolist()) <= {0, 1, 2}:
             raise ValueError(

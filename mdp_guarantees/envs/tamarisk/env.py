@@ -1,7 +1,5 @@
 """The river as a Gymnasium env."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 
@@ -41,7 +39,7 @@ class TamariskEnv(gym.Env):
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
 
-    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+    def __init__(self, render_mode: str | None = None, **settings: object) -> None:
         if render_mode is not None:
             check_choice("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
@@ -53,18 +51,19 @@ class TamariskEnv(gym.Env):
         self.action_space = gym.spaces.Discrete(len(self._river.actions))
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[np.ndarray, dict[str, object]]:
         super().reset(seed=seed)
         start = known_keys(options or {}, ["start"], "reset").get("start")
         if start is None:
             self._state = self._river.starts(1, self.np_random)
         else:
-            read = self.domain.parse_start if isinstance(start, str) else self.domain.record
-            self._state = read(start).reshape(self._state.shape)
+            domain = self.domain
+            codes = domain.parse_start(start) if isinstance(start, str) else domain.record(start)
+            self._state = codes.reshape(self._state.shape)
         return self._observe()
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[np.ndarray, float, bool, bool, dict[str, object]]:
         if not self.action_space.contains(action):
             last = len(self._river.actions) - 1
             raise ValueError(f"The action {action!r} must be a whole number from 0 to {last}.")
@@ -78,11 +77,12 @@ class TamariskEnv(gym.Env):
         """Say which actions apply now, under the name that sb3-contrib looks for."""
         return self._river.action_mask(self._state)[0]
 
-    def render(self) -> Any:
-        draw = {"ansi": render.as_text, "rgb_array": render.as_pixels}.get(self.render_mode or "")
-        return draw(self._state[0]) if draw else None
+    def render(self) -> str | np.ndarray | None:
+        if self.render_mode is None:
+            return None
+        return (render.as_text if self.render_mode == "ansi" else render.as_pixels)(self._state[0])
 
-    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+    def _observe(self) -> tuple[np.ndarray, dict[str, object]]:
         info = {
             "action_mask": self.action_masks().astype(np.int8),
             "invaded_edges": int((self._state == INVADED).any(axis=2).sum()),

@@ -5,16 +5,23 @@ An agent that lacks its statistics raises no error. It just acts badly.
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mdp_guarantees.envs.zoo import ZooRun
 from mdp_guarantees.errors import warn
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.vec_env import VecNormalize
+
+_Batch = np.ndarray | dict[str, np.ndarray]
 
 _MARK = re.compile(r"[-_.]?vec_?normali[sz]e", re.IGNORECASE)
 
 
-def was_normalized(model: Any) -> bool | None:
+def was_normalized(model: "BaseAlgorithm") -> bool | None:
     """Tell from the last observations of training, which SB3 saves; None if they do not tell.
 
     An on-policy model keeps a raw observation only under VecNormalize. An off-policy one always
@@ -25,8 +32,11 @@ def was_normalized(model: Any) -> bool | None:
         return False
     if not hasattr(model, "replay_buffer"):
         return True
+    parts = seen.values() if isinstance(seen, dict) else [seen]
+    if seen is not None and all(np.asarray(part).dtype.kind in "biu" for part in parts):
+        return False  # Normalised observations are never whole numbers by type.
 
-    def possible(batch: Any) -> bool:
+    def possible(batch: _Batch) -> bool:
         space = model.observation_space
         parts = (
             [(space[k], batch[k]) for k in batch] if isinstance(batch, dict) else [(space, batch)]
@@ -40,11 +50,17 @@ def was_normalized(model: Any) -> bool | None:
     return True if seen is not None and possible(raw) and not possible(seen) else None
 
 
-def find(name: str, path: Path, model: Any) -> Path | None:
+def find(name: str, path: Path, model: "BaseAlgorithm") -> Path | None:
     """Look where SB3's documentation, its CheckpointCallback and the RL Zoo put statistics."""
     needed = was_normalized(model)
     beside = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]
     found = sorted(file for file in beside if _MARK.search(file.stem))
+    if needed is None and not found:
+        warn(
+            f"{name} is run on raw observations, and its file cannot show whether it was trained "
+            "under VecNormalize. If it was, it acts wrongly without its statistics: name them, as "
+            f"in {name}:vecnormalize.pkl. If it was not, say so with {name}:none."
+        )
     if needed is False or not (needed or found):
         return None
     found = [file for file in found if _named_after(file, path)] or found
@@ -58,7 +74,43 @@ def find(name: str, path: Path, model: Any) -> Path | None:
     )
 
 
-def check_found(name: str, path: Path, file: Path, model: Any, statistics: Any) -> None:
+def of_run(name: str, run: ZooRun) -> Path:
+    """Return the statistics of a Zoo run that normalises; a checkpoint's own where it has them."""
+    beside = sorted(run.agent.parent.glob("*.pkl"))
+    own = [file for file in beside if _MARK.search(file.stem) and _named_after(file, run.agent)]
+    usual = [run.settings / "vecnormalize.pkl", run.settings / "vec_normalize.pkl"]
+    if found := next((file for file in (*own, *usual) if file.is_file()), None):
+        return found
+    raise ValueError(
+        f"{name} was trained on normalised observations, as {run.settings / 'config.yml'} says, "
+        f"and would act wrongly without its statistics. Restore {usual[0]}, or name a copy of it, "
+        f"as in {run.agent}:vecnormalize.pkl."
+    )
+
+
+def check_live(name: str, model: "BaseAlgorithm") -> None:
+    """Speak up about a live model that holds no statistics, unless it was trained as it is."""
+    needed = was_normalized(model)
+    fix = (
+        "Load it with env=VecNormalize.load(...), or give the files in its place: "
+        'policy="agent.zip:statistics.pkl".'
+    )
+    if needed:
+        raise ValueError(
+            f"The agent {name} was trained under VecNormalize, and would act wrongly without its "
+            f"statistics. {fix}"
+        )
+    if needed is None and (model.env is None or model._last_obs is None):
+        warn(
+            f"The agent {name} is run on raw observations, and cannot show whether it was trained "
+            f"under VecNormalize. If it was, it acts wrongly without its statistics. {fix} If it "
+            'was not, say so with policy="agent.zip:none".'
+        )
+
+
+def check_found(
+    name: str, path: Path, file: Path, model: "BaseAlgorithm", statistics: "VecNormalize"
+) -> None:
     """Speak up unless the file's name or its content ties it to the agent."""
     if _named_after(file, path) or _saved_together(model, statistics):
         return
@@ -72,10 +124,11 @@ def check_found(name: str, path: Path, file: Path, model: Any, statistics: Any) 
 
 
 def _unsettled(name: str, needed: bool | None, state: str) -> ValueError:
+    other = "" if needed else f" Only if it was not, give {name}:none."
     return ValueError(
         f"{name} {'was' if needed else 'may have been'} trained under VecNormalize, and would "
         f"then act wrongly without its statistics. {state} Name the file from VecNormalize.save, "
-        f"as in {name}:vecnormalize.pkl. If its observations were not normalised, give {name}:none."
+        f"as in {name}:vecnormalize.pkl.{other}"
     )
 
 
@@ -83,10 +136,10 @@ def _named_after(file: Path, agent: Path) -> bool:
     return _MARK.sub("", file.stem) == agent.stem or file.parent == agent.with_suffix("")
 
 
-def _saved_together(model: Any, statistics: Any) -> bool:
+def _saved_together(model: "BaseAlgorithm", statistics: "VecNormalize") -> bool:
     """Both files hold the last observation of training: one raw, the other as it was seen."""
 
-    def values(observation: Any) -> np.ndarray:
+    def values(observation: _Batch) -> np.ndarray:
         parts = observation.values() if isinstance(observation, dict) else [observation]
         return np.sort(np.concatenate([np.ravel(part) for part in parts]))
 

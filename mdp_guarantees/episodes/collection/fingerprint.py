@@ -2,18 +2,24 @@
 
 import hashlib
 import inspect
+import io
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from mdp_guarantees.episodes.collection.randomness import parts_of
+from mdp_guarantees.envs.tensors import as_array, is_tensor
+from mdp_guarantees.episodes.collection.randomness import is_generator, state_of
+from mdp_guarantees.episodes.collection.reach import parts_of, reachable
 
 _DEPTH = 4
+_FRESH = itertools.count()
+_LOADED: dict[int, tuple[object, str]] = {}
 
 
-def fingerprint(*things: Any) -> str:
+def fingerprint(*things: object) -> str:
     """Hash the source text, numbers and arrays within a few references of `things`."""
     digest = hashlib.sha256()
     for thing in things:
@@ -22,10 +28,40 @@ def fingerprint(*things: Any) -> str:
     return digest.hexdigest()[:12]
 
 
-def _pieces(thing: Any, depth: int) -> Iterator[bytes]:
+def weights_when_loaded(thing: object) -> str:
+    """Hash the code and arrays of `thing` as this process first saw it, before it could change.
+
+    Plain numbers and texts are left out: a clock's reading or a folder's name may well differ.
+    """
+    if id(thing) not in _LOADED:
+        pieces = b"".join(_pieces(thing, _DEPTH, arrays_only=True))
+        _LOADED[id(thing)] = thing, hashlib.sha256(pieces).hexdigest()
+    return _LOADED[id(thing)][1]
+
+
+def memory(thing: object, *, through_code: bool = True) -> str:
+    """Hash all that `thing` may remember. The result means something only in this process."""
+    digest = hashlib.sha256()
+    for _, part in reachable(thing, through_code=through_code):
+        if isinstance(part, np.ndarray) or is_tensor(part):
+            array = as_array(part)
+            digest.update(b"" if array.dtype.hasobject else array.tobytes())
+        elif is_generator(part) and not isinstance(part, gym.Space):
+            digest.update(state_of(part))
+        elif isinstance(part, str | int | float | np.generic | itertools.count):
+            digest.update(ascii(part).encode())
+        elif isinstance(part, set | dict | list):
+            digest.update(str(len(part)).encode())
+        elif isinstance(part, Iterator) and not isinstance(part, io.IOBase):
+            # Its place cannot be read, so count it as changed.
+            digest.update(str(next(_FRESH)).encode())
+    return digest.hexdigest()
+
+
+def _pieces(thing: object, depth: int, *, arrays_only: bool = False) -> Iterator[bytes]:
     if isinstance(thing, str | bytes | int | float | np.generic):
-        yield repr(thing).encode()
-    elif hasattr(type(thing), "detach") and hasattr(type(thing), "numpy"):
+        yield b"" if arrays_only else repr(thing).encode()
+    elif is_tensor(thing):
         yield thing.detach().cpu().double().numpy().tobytes()
     elif isinstance(thing, np.ndarray):
         yield b"" if thing.dtype.hasobject else thing.tobytes()
@@ -34,10 +70,10 @@ def _pieces(thing: Any, depth: int) -> Iterator[bytes]:
     elif depth:
         yield from _pieces(_code(thing), 0)
         for part in _weights(thing) or parts_of(thing):
-            yield from _pieces(part, depth - 1)
+            yield from _pieces(part, depth - 1, arrays_only=arrays_only)
 
 
-def _code(thing: Any) -> str:
+def _code(thing: object) -> str:
     if not inspect.isfunction(thing):
         return type(thing).__name__
     with suppress(OSError):
@@ -46,10 +82,10 @@ def _code(thing: Any) -> str:
     return repr((thing.__code__.co_code, thing.__code__.co_names, constants))
 
 
-def _weights(thing: Any) -> list[Any]:
+def _weights(thing: object) -> list[object]:
     """Return the tensors of a torch module, or of an agent whose `policy` is one."""
     # Not getattr on the object: a VecNormalize that has no env forwards that without end.
     for network in (thing, inspect.getattr_static(thing, "policy", None)):
-        if inspect.isfunction(getattr(type(network), "state_dict", None)):
-            return list(network.state_dict().values())  # type: ignore[union-attr]
+        if inspect.isfunction(state_dict := getattr(type(network), "state_dict", None)):
+            return list(state_dict(network).values())
     return []

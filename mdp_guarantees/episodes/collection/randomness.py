@@ -4,83 +4,112 @@ A copy of a generator goes to each worker, so left alone, a policy would repeat 
 in every block of episodes and the episodes would not be independent.
 """
 
-import functools
-import inspect
+import pickle
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from mdp_guarantees.episodes.collection.reach import parts_of, reachable
+
 _DEPTH = 4
 _MOST_ITEMS = 100
+_KINDS = (np.random.Generator, np.random.RandomState, gym.Space)
 # The global generators are one per process, and a cluster's workers may run several threads.
 _LOCK = threading.RLock()
 
 
+class Generators:
+    """The global generators, those of a policy, and those of each of some envs."""
+
+    def __init__(self, policy: object, envs: Sequence[object], stack: ExitStack) -> None:
+        torch = sys.modules.get("torch")
+        first = [np.random.mtrand._rand, random._inst]
+        last = [torch.default_generator] if torch else []
+        near = list(_near(policy, _DEPTH))
+        far = _far([policy, torch.cuda.default_generators if torch else ()], "policy")
+        self._own: list[tuple[list[object], dict[int, object]]] = []
+        for env in envs or [None]:
+            inner = vars(env.unwrapped) if isinstance(env, gym.Env) else None
+            found = {id(one): one for one in (*near, *_near(inner, _DEPTH))}
+            in_turn = [*first, *found.values(), *last]
+            known = set(map(id, in_turn))
+            rest = {
+                key: one for key, one in (far | _far(env, "env")).items() if id(one) not in known
+            }
+            self._own.append((in_turn, rest))
+        held = [{id(one): one for one in (*own, *rest.values())} for own, rest in self._own]
+        holders = Counter(key for own in held for key in own)
+        everything = {key: one for own in held for key, one in own.items()}
+        self._shared = [one for key, one in everything.items() if holders[key] > 1]
+        self._seeders = {key: _borrow(one, stack) for key, one in everything.items()}
+
+    def reseed(self, rng: np.random.Generator, env: int = 0) -> None:
+        """Seed all that an episode in the env with this number can draw from."""
+        in_turn, rest = self._own[env]
+        for one, seed in zip(in_turn, rng.integers(2**32, size=len(in_turn)), strict=True):
+            self._seeders[id(one)](int(seed))
+        base = int(rng.integers(2**32))
+        for key, one in rest.items():  # By path, so that one found later moves no other's seed.
+            self._seeders[id(one)](int(np.random.SeedSequence([base, key]).generate_state(1)[0]))
+
+    def shared_state(self) -> list[bytes]:
+        """Return a value that changes with any draw from a generator that the envs share."""
+        return [state_of(one) for one in self._shared]
+
+
 @contextmanager
-def borrowed_generators(*owners: Any) -> Iterator[Callable[[np.random.Generator], None]]:
-    """Yield a function that reseeds the global generators and those that `owners` hold.
-
-    All but the generators of Gymnasium spaces get their old state back at the end.
-    """
+def borrowed_generators(policy: object = None, *envs: object) -> Iterator[Generators]:
+    """Yield the generators to reseed. All but Gymnasium's spaces get their old state back."""
     with _LOCK, ExitStack() as stack:
-        found = {id(item): item for owner in owners for item in _generators(owner, _DEPTH)}
-        generators = [np.random, random, *found.values()]
-        if "torch" in sys.modules:
-            generators.append(sys.modules["torch"].default_generator)
-        seeders = [_borrow(generator, stack) for generator in generators]
-
-        def reseed(rng: np.random.Generator) -> None:
-            for seeder, seed in zip(seeders, rng.integers(2**32, size=len(seeders)), strict=True):
-                seeder(int(seed))
-
-        yield reseed
+        yield Generators(policy, envs, stack)
 
 
-def _borrow(generator: Any, stack: ExitStack) -> Callable[[int], object]:
+def is_generator(thing: object) -> bool:
+    """Say whether `thing` is a generator of NumPy, Python or torch, or a Gymnasium space."""
+    torch = sys.modules.get("torch")
+    kinds = (*_KINDS, random.Random, *([torch.Generator] if torch else []))
+    return issubclass(type(thing), kinds) and not isinstance(thing, random.SystemRandom)
+
+
+def state_of(generator: object) -> bytes:
+    """Return the state of what `is_generator` accepts."""
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
+    if hasattr(generator, "manual_seed") and hasattr(generator, "get_state"):
+        return generator.get_state().numpy().tobytes()
+    return pickle.dumps(generator)
+
+
+def _borrow(generator: object, stack: ExitStack) -> Callable[[int], object]:
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         stack.callback(setattr, bits, "state", bits.state)
         return lambda seed: setattr(bits, "state", type(bits)(seed).state)
-    if hasattr(generator, "get_state"):
-        stack.callback(generator.set_state, generator.get_state())
-    elif hasattr(generator, "getstate"):
+    if isinstance(generator, random.Random):
         stack.callback(generator.setstate, generator.getstate())
-    return getattr(generator, "manual_seed", None) or generator.seed
+    elif hasattr(generator, "set_state") and hasattr(generator, "get_state"):
+        stack.callback(generator.set_state, generator.get_state())
+    return getattr(generator, "manual_seed" if hasattr(generator, "manual_seed") else "seed")
 
 
-def _generators(thing: Any, depth: int) -> Iterator[Any]:
+def _near(thing: object, depth: int) -> Iterator[object]:
+    """Yield the generators that are seeded in turn. Every seed's episodes depend on this order."""
     if isinstance(thing, gym.Env):
         yield thing.action_space
-    elif isinstance(thing, np.random.Generator | np.random.RandomState | gym.Space) or (
-        type(thing) is random.Random
-    ):
+    elif isinstance(thing, _KINDS) or type(thing) is random.Random:
         yield thing
     elif depth:
         for part in parts_of(thing)[:_MOST_ITEMS]:
-            yield from _generators(part, depth - 1)
+            yield from _near(part, depth - 1)
 
 
-def parts_of(thing: Any) -> list[Any]:
-    """List what a function, method, container or object refers to directly."""
-    if inspect.ismodule(thing) or inspect.isclass(thing):
-        return []
-    if inspect.isfunction(thing):
-        used = inspect.getclosurevars(thing)
-        defaults = [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
-        return [value for _, value in sorted((used.globals | used.nonlocals).items())] + defaults  # type: ignore[operator]
-    if isinstance(thing, functools.partial):
-        return [thing.func, *thing.args, *thing.keywords.values()]
-    if inspect.ismethod(thing) or inspect.isbuiltin(thing):
-        return [thing.__self__, getattr(thing, "__func__", None)]
-    if isinstance(thing, dict):
-        return list(thing.values())
-    if isinstance(thing, list | tuple):
-        return list(thing)
-    methods = [getattr(type(thing), name, None) for name in ("__call__", "predict")]
-    return [*filter(inspect.isfunction, methods), *getattr(thing, "__dict__", {}).values()]
+def _far(root: object, label: str) -> dict[int, object]:
+    found = ((path, one) for path, one in reachable(root) if is_generator(one))
+    return {zlib.crc32(f"{label}{path!a}".encode()): one for path, one in found}

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mdp_guarantees.envs.registration import BUILT_IN
+from mdp_guarantees.envs.registration import BUILT_IN, REGISTERED
+from mdp_guarantees.envs.zoo import find_run
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.files.settings import read_toml
@@ -28,12 +29,16 @@ def replay_arguments(episodes: Episodes, index: int) -> list[str] | None:
     flags |= {"horizon": [str(episodes.horizon)], "seed": [str(source.seed)]}
     flags["replay"] = [str(episodes.ids[index])]
     words = [word for name, values in flags.items() for v in values for word in (f"--{name}", v)]
-    return ["collect", *words, *["--stochastic"] * (source.deterministic is False)]
+    is_agent = source.deterministic is not None
+    batches = ["--batched"] if source.batched else ["--no-batched"] * is_agent
+    return ["collect", *words, *batches, *["--stochastic"] * (source.deterministic is False)]
 
 
 def _flags(source: Source) -> dict[str, list[str]] | None:
     wrappers, policy = list(source.wrappers), [source.policy]
-    in_file = source.env.lower().endswith(".toml")
+    # A short name, typed or in a file, may mean a later version than these episodes are of.
+    outdated = source.env_id in {env.id for env in REGISTERED if env not in BUILT_IN.values()}
+    in_file = source.env.lower().endswith(".toml") and not outdated
     if in_file and Path(source.env).is_file():  # The file brings its own wrappers and policy.
         table = read_toml(source.env)
         del wrappers[: len(table.get("wrappers", []))]
@@ -43,13 +48,11 @@ def _flags(source: Source) -> dict[str, list[str]] | None:
     built_in = ("random", *source.encoder.domain.policy_names)
     named = (
         (in_file or source.env_id or _is_named(source.env))
-        and all(name in built_in or _is_named(name) for name in policy)
+        and all(name in built_in or _is_named(name) or find_run(name) for name in policy)
         and all(_is_named(name.partition("(")[0]) for name in (*wrappers, *features))
     )
     if not named:
         return None
-    # A short name may mean a later version than the one that a file was made with.
-    outdated = source.env in BUILT_IN and BUILT_IN[source.env].id != source.env_id
     return {
         "env": [str(source.env_id) if outdated else source.env],
         "env-option": [_option(*pair) for pair in source.options.items()],

@@ -35,7 +35,12 @@ class _Watched(dict[str, object]):
     def __getattribute__(self, name: str) -> object:
         found = super().__getattribute__(name)
         if name in ("get", "pop", "setdefault"):
-            return lambda key, *default: (self.unread.discard(key), found(key, *default))[1]
+
+            def read(key: str, *default: object) -> object:
+                self.unread.discard(key)
+                return found(key, *default)
+
+            return read
         if name in ("copy", "items", "keys", "popitem", "values"):
             self.unread.clear()
         return found
@@ -45,8 +50,8 @@ def check_obeyed(env: gym.Env, name: str, options: Mapping[str, object], encoder
     """Refuse options that `reset` never reads, and warn if they leave the random start as it is."""
 
     def start(seed: int, given: dict[str, object] | None) -> bytes:
-        with borrowed_generators(vars(env.unwrapped)) as reseed:
-            reseed(np.random.default_rng(seed))
+        with borrowed_generators(None, env) as generators:
+            generators.reseed(np.random.default_rng(seed))
             try:
                 return encoder.record(env.reset(seed=seed, options=given)[0]).tobytes()
             except (Exception, SystemExit) as error:

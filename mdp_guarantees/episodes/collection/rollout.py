@@ -1,47 +1,43 @@
 """Playing one block of episodes, on whichever worker gets it."""
 
 import copy
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
-from mdp_guarantees.envs.domain import EngineError, SetupError, Trajectories
+from mdp_guarantees.envs.domain import EngineError, SetupError
+from mdp_guarantees.envs.layers import is_stock
 from mdp_guarantees.envs.scenario import Scenario
-from mdp_guarantees.envs.tensors import as_array
-from mdp_guarantees.episodes.collection.policies import Actor, Policy
-from mdp_guarantees.episodes.collection.randomness import borrowed_generators
-from mdp_guarantees.episodes.collection.steps import SUCCESS_KEYS, as_number, true_step
-from mdp_guarantees.episodes.features import Encoder, stack_rows
-from mdp_guarantees.files.references import resolve
+from mdp_guarantees.envs.tensors import as_array, is_tensor, stacked
+from mdp_guarantees.episodes.collection.actors import Actors
+from mdp_guarantees.episodes.collection.policies import Policy
+from mdp_guarantees.episodes.collection.randomness import Generators, borrowed_generators
+from mdp_guarantees.episodes.collection.sheet import MAX_INFO_KEYS as MAX_INFO_KEYS
+from mdp_guarantees.episodes.collection.sheet import Block, Sheet
+from mdp_guarantees.episodes.collection.steps import Info, as_number, true_step
+from mdp_guarantees.episodes.features import Encoder
 
 ATTEMPTS = 3
-MAX_INFO_KEYS = 32
 
 
 class RolloutError(RuntimeError):
     """The policy or the env failed during an episode, which is therefore not recorded."""
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive episodes, and the reports of any that had to be replayed."""
-
-    starts: np.ndarray
-    trajectories: Trajectories
-    replays: list[str] = field(default_factory=list)
-
-
-@dataclass
-class _Played:
-    start: np.ndarray
-    observations: list[np.ndarray]
-    rewards: list[float] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    infos: dict[str, dict[int, float]] = field(default_factory=dict)
-    terminated: bool = False
+@contextmanager
+def blamed(policy: str, which: str) -> Iterator[None]:
+    """Name the episode in any error of the user's code, which may also be `sys.exit()`."""
+    try:
+        yield
+    except (EngineError, RolloutError, SetupError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise RolloutError(
+            f"With the policy {policy}, {which} raised {type(error).__name__}: {error}"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -49,131 +45,174 @@ class Rollouts:
     """Everything that a worker needs in order to play episodes.
 
     Attributes:
-        batched: The domain simulates whole blocks, in place of stepping the env.
+        simulated: The domain simulates whole blocks, in place of stepping the env.
         keeps_steps: Observations after the start, and actions, are kept.
+        width: How many envs are stepped together, with one call of the policy for all.
+        steps: Stop each episode here, short of the horizon that the env is made for.
     """
 
     scenario: Scenario
     policy: Policy
     encoder: Encoder
     horizon: int
-    batched: bool
+    simulated: bool
     keeps_steps: bool
     reset_options: Mapping[str, object]
+    width: int = 1
+    steps: int | None = None
 
     def __call__(self, task: tuple[int, np.ndarray]) -> Block:
         """Play the episodes with these ids; the number of the first is for messages."""
         first, ids = task
-        if self.batched:
+        if self.simulated:
             runs = self.encoder.domain.simulate(self.policy.name, ids, self.horizon)
             return Block(self.encoder.domain.features(runs.observations[:, 0]), runs)
+        with ExitStack() as stack:
+            count = min(self.width, len(ids))
+            envs = [stack.enter_context(self.scenario.make(self.horizon)) for _ in range(count)]
+            return self.play(envs, ids, first)
+
+    def play(self, envs: Sequence[gym.Env], ids: np.ndarray, first: int = 0) -> Block:
+        """Play episodes in these envs, together where nothing that they share is drawn from."""
+        actors = self.policy.bind(envs[0])
+        sheet = Sheet(len(ids), self.steps or self.horizon, self.encoder, self.keeps_steps)
         replays: list[str] = []
-        with (
-            self.scenario.make(self.horizon) as env,
-            borrowed_generators(resolve(self.policy.agent), vars(env.unwrapped)) as reseed,
-        ):
-            _refuse_running_statistics(env)
-            bound = self.policy.bind(env)
+        together = len(envs) > 1 and not actors.takes_rng
+        with borrowed_generators(actors.agent, *envs) as generators:
+            for start in range(0, len(ids), len(envs)):
+                rows = range(len(ids))[start : start + len(envs)]
+                wave = [_Episode(self, sheet, row, first + row, int(ids[row])) for row in rows]
+                together = together and _play_together(wave, envs, actors, generators, replays)
+                for episode in () if together else wave:
+                    episode.play_alone(envs[0], actors, generators, replays)
+        return sheet.block(len(ids), replays)
 
-            def begin(episode_id: int) -> Actor:
-                reseed(np.random.default_rng([episode_id, 2]))
-                return bound(np.random.default_rng([episode_id, 1]))
 
-            played = [
-                self._persist(env, begin, first + offset, int(episode_id), replays)
-                for offset, episode_id in enumerate(ids)
-            ]
-        starts = stack_rows([episode.start for episode in played], self.encoder.function_name)
-        return Block(starts, self._pad(played), replays)
+class _Episode:
+    """One episode, which writes its steps into its row of a sheet."""
 
-    def _persist(
-        self,
-        env: gym.Env,
-        begin: Callable[[int], Actor],
-        number: int,
-        episode_id: int,
-        replays: list[str],
-    ) -> _Played:
-        """Play an episode, again from its seed if the engine fails."""
-        seed = episode_id % 2**32
-        which = f"episode {number} (seed {seed}) of {self.scenario.name}"
-        attempt = 1
-        while True:
+    def __init__(self, plan: Rollouts, sheet: Sheet, row: int, number: int, own_id: int) -> None:
+        self._plan, self._sheet, self._row, self.id = plan, sheet, row, own_id
+        self.name = f"episode {number} (seed {own_id % 2**32}) of {plan.scenario.name}"
+        self._horizon = sheet.rewards.shape[1]
+        self._length = 0
+
+    def play_alone(
+        self, env: gym.Env, actors: Actors, generators: Generators, replays: list[str]
+    ) -> None:
+        """Play it to its end, again from its seed if the engine fails."""
+        for attempt in range(1, ATTEMPTS + 1):
             try:
-                return self._play(env, begin(episode_id), seed)
+                with blamed(actors.name, self.name):
+                    generators.reseed(np.random.default_rng([self.id, 2]))
+                    act = actors.one(np.random.default_rng([self.id, 1]))
+                    self.begin(env)
+                    while self.step(act(self.observation, self.mask)):
+                        pass
+                return
             except EngineError as error:
                 if attempt == ATTEMPTS:
                     raise RolloutError(
-                        f"The engine failed {attempt} times on {which}: {error}"
+                        f"The engine failed {attempt} times on {self.name}: {error}"
                     ) from error
-                replays.append(f"The engine failed on {which}, which was replayed: {error}")
-                attempt += 1
-            except SetupError:
-                raise
-            except Exception as error:
-                raise RolloutError(
-                    f"With the policy {self.policy.name}, {which} raised "
-                    f"{type(error).__name__}: {error}"
-                ) from error
+                replays.append(f"The engine failed on {self.name}, which was replayed: {error}")
 
-    def _play(self, env: gym.Env, act: Actor, seed: int) -> _Played:
-        observation, info = env.reset(
-            seed=seed, options=copy.deepcopy(dict(self.reset_options)) or None
-        )
-        played = _Played(self.encoder.starts([observation])[0], [self.encoder.record(observation)])
-        keeps_actions = self.keeps_steps and env.action_space.shape is not None
-        for step in range(self.horizon):
-            action = act(observation, info)
-            if keeps_actions:
-                played.actions.append(copy.copy(action))
-            observation, reward, terminated, truncated, info = env.step(action)
-            observation, info = true_step(observation, info, terminated or truncated)
-            played.rewards.append(as_array(reward).astype(float).item())
-            if self.keeps_steps:
-                played.observations.append(self.encoder.record(observation))
-            for key, value in info.items():
-                if (number := as_number(value)) is not None:
-                    played.infos.setdefault(str(key), {})[step] = number
-            if terminated or truncated:
-                played.terminated = bool(terminated)
-                break
-        return played
+    def begin(self, env: gym.Env) -> None:
+        """Reset `env` from this episode's seed."""
+        sheet, encoder = self._sheet, self._plan.encoder
+        if hasattr(self, "_env"):
+            sheet.clear(self._row)
+        self._env, self._length = env, 0
+        self._info: Info
+        options = copy.deepcopy(dict(self._plan.reset_options)) or None
+        self.observation, self._info = env.reset(seed=self.id % 2**32, options=options)
+        self._states, self._rewards = sheet.observations[self._row], sheet.rewards[self._row]
+        self._states[0] = encoder.record(self.observation)
+        if encoder.function_name is not None:
+            sheet.starts[self._row] = encoder.starts([self.observation])[0]
+        self._keeps_actions = sheet.keeps_steps and env.action_space.shape is not None
 
-    def _pad(self, played: list[_Played]) -> Trajectories:
-        n, horizon = len(played), self.horizon
-        first = played[0].observations[0]
-        observations = np.empty((n, horizon * self.keeps_steps + 1, len(first)), first.dtype)
-        rewards = np.zeros((n, horizon))
-        actions = None
-        if played[0].actions:
-            actions = np.zeros((n, horizon, np.size(played[0].actions[0])), np.float32)
-        keys = sorted(
-            {key for episode in played for key in episode.infos},
-            key=lambda key: (key not in SUCCESS_KEYS, key),
-        )[:MAX_INFO_KEYS]
-        infos = {key: np.full((n, horizon), np.nan) for key in keys}
-        for row, episode in enumerate(played):
-            length = len(episode.rewards)
-            rewards[row, :length] = episode.rewards
-            observations[row, : length + 1] = episode.observations
-            observations[row, length + 1 :] = episode.observations[-1]
-            if actions is not None:
-                actions[row, :length] = [np.ravel(action) for action in episode.actions]
-            for key in episode.infos.keys() & infos.keys():
-                infos[key][row, list(episode.infos[key])] = list(episode.infos[key].values())
-                infos[key][row, length:] = infos[key][row, length - 1]
-        lengths = np.array([len(episode.rewards) for episode in played])
-        terminated = np.array([episode.terminated for episode in played])
-        return Trajectories(observations, rewards, lengths, terminated, actions, infos)
+    def mask(self) -> np.ndarray | None:
+        """Ask as sb3-contrib does, or else read `info` as Gymnasium's Taxi fills it."""
+        if self._env.has_wrapper_attr("action_masks"):
+            return as_array(self._env.get_wrapper_attr("action_masks")()).astype(bool)
+        mask = self._info.get("action_mask")
+        return None if mask is None else as_array(mask).astype(bool)
+
+    def step(self, action: object) -> bool:
+        """Take a step, and say whether the episode goes on."""
+        sheet, step, env = self._sheet, self._length, self._env
+        if self._keeps_actions:
+            values = as_array(action).ravel()
+            sheet.action_table(len(values))[self._row, step] = values
+        if type(action) is not np.ndarray and is_tensor(action) and is_stock(env.unwrapped):
+            discrete = isinstance(env.action_space, gym.spaces.Discrete)
+            action = as_array(action).item() if discrete else as_array(action)
+        observation, reward, terminated, truncated, info = env.step(action)
+        ended = terminated or truncated
+        self.observation, self._info = true_step(observation, info, ended)
+        self._rewards[step] = reward if isinstance(reward, float | int) else as_array(reward).item()
+        self._length = step + 1
+        if sheet.keeps_steps:
+            self._states[step + 1] = sheet.encoder.record(self.observation)
+        for key, value in self._info.items():
+            number = as_number(value)
+            if number is not None and (table := sheet.info_table(str(key))) is not None:
+                table[self._row, step] = number
+        if ended or self._length == self._horizon:
+            sheet.lengths[self._row], sheet.terminated[self._row] = self._length, bool(terminated)
+            return False
+        return True
 
 
-def _refuse_running_statistics(env: gym.Env) -> None:
-    """Refuse Gymnasium's normalising wrappers while each episode changes them for the next."""
-    while isinstance(env, gym.Wrapper):
-        if getattr(env, "update_running_mean", False):
-            raise ValueError(
-                f"The wrapper {type(env).__name__} learns from each episode, so the episodes "
-                "would not be independent. Give a function (--wrapper file.py:name) that applies "
-                "it, restores its statistics and sets update_running_mean = False."
-            )
-        env = env.env
+def _play_together(
+    wave: Sequence[_Episode],
+    envs: Sequence[gym.Env],
+    actors: Actors,
+    generators: Generators,
+    replays: list[str],
+) -> bool:
+    """Play episodes in step, or say that they must be played alone.
+
+    They must if the policy or an env draws from a shared generator: an episode would then depend
+    on the others. Otherwise the result is the same either way, up to rounding.
+    """
+
+    def masks() -> np.ndarray | None:
+        found = [episode.mask() if going[row] else last[row] for row, episode in enumerate(wave)]
+        last[:] = found
+        return None if found[0] is None else np.array(found)
+
+    last: list[np.ndarray | None] = []
+    going, starts = [True] * len(wave), np.ones(len(wave), bool)
+    episode = wave[0]
+    try:
+        before = generators.shared_state()
+        act = actors.many(np.random.default_rng([episode.id, 1]))
+        if generators.shared_state() != before and not actors.restarts_rows:
+            return False
+        for place, episode in enumerate(wave):
+            generators.reseed(np.random.default_rng([episode.id, 2]), place)
+            episode.begin(envs[place])
+        before, seen = generators.shared_state(), [episode.observation for episode in wave]
+        while any(going):
+            # An episode that has ended keeps its row, so that a policy's memory stays in place.
+            actions = actors.split(act(stacked(seen), starts, masks), len(wave))
+            for row, episode in enumerate(wave):
+                if going[row]:
+                    going[row] = episode.step(actions[row])
+                    seen[row] = episode.observation if going[row] else seen[row]
+            if starts[0] and generators.shared_state() != before:
+                return False
+            starts = np.zeros(len(wave), bool)
+        return generators.shared_state() == before
+    except EngineError as error:
+        replays.append(f"The engine failed on {episode.name}, which was replayed: {error}")
+        return False
+    except SetupError:
+        raise
+    except (Exception, SystemExit):
+        for episode in wave:  # Alone, the error names the episode that causes it.
+            episode.play_alone(envs[0], actors, generators, replays)
+        with blamed(actors.name, f"a batch of {len(wave)} from {wave[0].name} on"):
+            raise

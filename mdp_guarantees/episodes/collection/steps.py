@@ -39,4 +39,4 @@ def as_number(value: object) -> float | None:
 def success_of(infos: Mapping[str, np.ndarray]) -> np.ndarray | None:
     """Say whether each episode raised its flag at any step; None if none reported a flag."""
     flags = [(infos[key] > 0).any(axis=1) for key in SUCCESS_KEYS if key in infos]
-    return flags[0] if flags else None
+    return np.asarray(flags[0]) if flags else None

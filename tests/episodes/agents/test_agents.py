@@ -12,11 +12,15 @@ import numpy as np
 import pytest
 
 import mdp_guarantees as mg
+from mdp_guarantees.episodes.collection.replay import replay_arguments
 from tests.episodes.collection.test_policies import Screen
+from tests.episodes.toy_envs import TAXI, Plain
 
 sb3 = pytest.importorskip("stable_baselines3")
 contrib = pytest.importorskip("sb3_contrib")
 vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+
+pytestmark = pytest.mark.slow
 
 SHORT = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
 REPLAY = {"learning_starts": 16, "batch_size": 8, "policy_kwargs": {"net_arch": [16]}}
@@ -56,7 +60,7 @@ def returns(episodes):
     ("algorithm", "network", "env_id", "options"),
     [
         (sb3.PPO, "MlpPolicy", "Pendulum-v1", SHORT),
-        (sb3.PPO, "MlpPolicy", "Taxi-v4", SHORT),
+        (sb3.PPO, "MlpPolicy", TAXI, SHORT),
         (sb3.A2C, "MlpPolicy", "CartPole-v1", {}),
         (sb3.DQN, "MlpPolicy", "CartPole-v1", REPLAY),
         (sb3.SAC, "MlpPolicy", "Pendulum-v1", REPLAY),
@@ -71,13 +75,14 @@ def returns(episodes):
         (contrib.MaskablePPO, "MlpPolicy", "mdp_guarantees/Tamarisk-v0", SHORT),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is run on raw observations")
 def test_returns_equal_those_of_evaluate_policy(tmp_path, algorithm, network, env_id, options):
     model = algorithm(network, make(env_id), seed=0, **deepcopy(options)).learn(32)
     model.save(tmp_path / "agent.zip")
     saved, live = collect(env_id, tmp_path / "agent.zip"), collect(env_id, model)
     assert returns(saved) == returns(live) == sb3_returns(model, env_id, saved)
     assert saved.source.policy_fingerprint == live.source.policy_fingerprint
-    assert saved.source.deterministic is True
+    assert saved.source.deterministic is saved.source.batched is True
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +160,14 @@ def test_an_off_policy_agent_hides_whether_it_was_normalized(model):
     with pytest.raises(ValueError, match=r"may have been trained.*plain\.zip:none"):
         collect("Pendulum-v1", "plain.zip")  # The statistics beside it are another agent's.
     Path("vecnormalize.pkl").unlink()
-    assert collect("Pendulum-v1", "plain.zip", 1).source.policy == "plain.zip"
+    for policy in ("plain.zip", sb3.SAC.load("plain.zip")):
+        with pytest.warns(mg.GuaranteeWarning, match=r"raw observations.*zip:none"):
+            collect("Pendulum-v1", policy, 1)
+    lake = sb3.DQN("MlpPolicy", make("FrozenLake-v1"), **deepcopy(REPLAY)).learn(4)
+    lake.save("lake.zip")
+    with warnings.catch_warnings(action="error", category=mg.GuaranteeWarning):
+        collect("Pendulum-v1", "plain.zip:none", 1)
+        collect("FrozenLake-v1", "lake.zip", 1)  # VecNormalize cannot touch what it observes.
     with pytest.raises(ValueError, match="was trained under"):  # It saw an impossible speed.
         collect("MountainCar-v0", "car.zip")
     env.save("vecnormalize.pkl")
@@ -172,6 +184,42 @@ def test_sampled_actions_repeat_on_any_workers_and_leave_global_generators_alone
     assert np.array_equal(np.random.get_state()[1], before[1])  # noqa: NPY002
     assert returns(alone) == pytest.approx(returns(shared))
     assert returns(alone) != pytest.approx(returns(collect("Pendulum-v1", model, 8)))
+
+
+def test_an_episode_in_a_batch_is_the_same_alone_and_replays(model, cli):
+    many = mg.collect("Pendulum-v1", 70, policy="agent.zip", horizon=20)
+    alone = mg.collect("Pendulum-v1", 3, policy="agent.zip", horizon=20, batched=False)
+    assert returns(many)[:3] == pytest.approx(returns(alone), rel=1e-4)
+    for episodes, row in ((many, 69), (alone, 2)):
+        played = json.loads(cli(*replay_arguments(episodes, row), "--json").out)
+        assert played["return"] == pytest.approx(returns(episodes)[row], rel=1e-6)
+
+
+def test_a_vec_env_that_normalises_does_so_once(model):
+    env = vec_env.VecNormalize.load(
+        "vecnormalize.pkl", vec_env.DummyVecEnv([lambda: make("Pendulum-v1")])
+    )
+    with pytest.raises(ValueError, match="training = False and norm_reward = False"):
+        mg.collect(env, 2, policy=model)
+    env.training = env.norm_reward = False
+    raw = mg.collect(env.venv, 2, policy="agent.zip")
+    for policy in (model, "agent.zip", sb3.PPO.load("agent.zip")):
+        episodes = mg.collect(env, 2, policy=policy)
+        assert returns(episodes) == pytest.approx(returns(raw))
+        assert episodes.source.policy_fingerprint == raw.source.policy_fingerprint
+
+
+def test_a_recurrent_agent_forgets_each_sub_envs_last_episode():
+    network = {"lstm_hidden_size": 8}
+    model = contrib.RecurrentPPO("MlpLstmPolicy", Plain(), seed=0, policy_kwargs=network, **SHORT)
+    makers = [lambda steps=steps: gym.wrappers.TimeLimit(Plain(), steps) for steps in (2, 3)]
+    with pytest.warns(mg.GuaranteeWarning, match="truncated"):
+        episodes = mg.collect(gym.vector.SyncVectorEnv(makers), 8, policy=model, horizon=3)
+    for episode in episodes:
+        state = None
+        for step in range(episode.length):
+            action, state = model.predict(episode.observations[step], state, deterministic=True)
+            assert episode.actions[step] == pytest.approx(action, rel=1e-4)
 
 
 def test_a_floor_in_one_command_and_the_switch_on_the_card(model, cli):

@@ -7,12 +7,7 @@ import pytest
 
 import mdp_guarantees as mg
 from mdp_guarantees.episodes.collection import collector as collection
-from tests.episodes.toy_envs import Counting, echo
-
-
-def same(one, other):
-    names = ("starts", "rewards", "lengths", "terminated", "observations", "ids", "actions")
-    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in names)
+from tests.episodes.toy_envs import Counting, echo, same
 
 
 def toy(env=Counting, n=20, **options):

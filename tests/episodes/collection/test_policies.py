@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mdp_guarantees as mg
-from tests.episodes.toy_envs import echo
+from tests.episodes.toy_envs import TAXI, echo, newest
 
 
 class Screen(gym.Env):
@@ -40,7 +40,7 @@ class Sampler:
     "env",
     [
         *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
-        *("Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"),
+        *("Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", newest("CliffWalking"), TAXI),
         *("mdp_guarantees/Tamarisk-v0", "mdp_guarantees/TamariskArrivals-v0"),
     ],
 )
@@ -67,8 +67,8 @@ class LastAllowed:
 
 
 def test_masks_come_from_info_or_from_the_envs_method():
-    taxi = gym.make("Taxi-v4").unwrapped
-    episodes = mg.collect("Taxi-v4", 10, policy=LastAllowed(), horizon=3)
+    taxi = gym.make(TAXI).unwrapped
+    episodes = mg.collect(TAXI, 10, policy=LastAllowed(), horizon=3)
     states = episodes.observations[:, :-1].astype(int).ravel()
     assert episodes.actions.ravel().tolist() == [
         np.flatnonzero(taxi.action_mask(state))[-1] for state in states
