@@ -9,11 +9,8 @@ from mdp_guarantees.conformal.tight.fitting import fit_tight
 from mdp_guarantees.conformal.tight.shape import TightShape, tight_from_arrays
 from mdp_guarantees.conformal.tight.sizes import LEAST_TRAINING, calibration_size
 
-TRAINING_SHARE = 0.7
-
 __all__ = [
     "LEAST_TRAINING",
-    "TRAINING_SHARE",
     "SimulatorEffect",
     "TightShape",
     "calibration_size",

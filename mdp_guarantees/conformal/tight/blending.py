@@ -12,16 +12,15 @@ import numpy as np
 from scipy.special import betainc, softmax
 
 from mdp_guarantees.conformal.envelope import Side
-from mdp_guarantees.conformal.tight.learnt import trust
 from mdp_guarantees.conformal.tight.plain import Plain, fit_plain
-from mdp_guarantees.conformal.tight.trend import tame
 from mdp_guarantees.conformal.tight.tuning import SIDES
 from mdp_guarantees.trees.compiled import compiled
 
 _POWER_PER_EPISODE = 0.4
-# The plain reach gets (1 - trust) to each of these powers, so it is never left out altogether.
-_PLAIN_POWERS = (0, 0.5, 1, 1.5, 2)
-_SIMULATED_SHARES = (0, 0.3, 0.6, 0.9)
+# The plain reach's share is 30 / (n + 30) to one of these powers, so it is never left out.
+_PLAIN_EPISODES = 30
+_PLAIN_POWERS = (0, 0.5, 1)
+_SIMULATED_SHARES = (0, 0.3, 0.6, 0.85)
 
 
 class Reaches(NamedTuple):
@@ -72,7 +71,7 @@ def blend_reaches(
         side: Which edges the band has.
     """
     n, errors = len(curves), curves - centre
-    plain, held_out = fit_plain(tame(errors), summary, cost, max(np.abs(curves).max(), 1))
+    plain, held_out = fit_plain(curves, centre, summary, cost)
     reaches = np.stack([reach[:, SIDES[side]] for reach in (held_out, *learnt)])
     excess = np.ascontiguousarray(np.stack([-errors, errors], axis=1)[:, SIDES[side]])
     means = (reaches @ cost).mean(axis=(1, 2))
@@ -86,7 +85,7 @@ def blend_reaches(
         [
             [(1 - simulated) * share, (1 - simulated) * (1 - share), simulated][: len(reaches)]
             for simulated in (_SIMULATED_SHARES if len(learnt) > 1 else [0])
-            for share in (1 - trust(n)) ** np.array(_PLAIN_POWERS)
+            for share in (_PLAIN_EPISODES / (n + _PLAIN_EPISODES)) ** np.array(_PLAIN_POWERS)
         ]
     )
     chances = _threshold_chances(n, delta)

@@ -38,8 +38,8 @@ _TREND_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _MAX_TABLE_VALUES = 50_000_000
 _MAX_TUNING_VALUES = 2_000_000
 _LEAF_SIZE = 45
-# With this many episodes, what the leaves say has half of the weight.
-_HALF_TRUST = 30
+# With this many episodes, the leaves' medians have half of the weight against the trend alone.
+_HALF_TRUST = 12
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,6 @@ class LearntFit(NamedTuple):
     held_out: np.ndarray
 
 
-def trust(n_episodes: int) -> float:
-    """Return the weight that leaves deserve, before any evidence, against a plainer estimate."""
-    return n_episodes / (n_episodes + _HALF_TRUST)
-
-
 def fit_learnt(
     starts: np.ndarray,
     curves: np.ndarray,
@@ -133,9 +128,10 @@ def fit_learnt(
     quantiles = [average(table, unseen) for table in tables]
     misses = [values[rows] - _median(q) for values, q in zip(kinds, quantiles, strict=True)]
     share = min(_TREND_SHARES, key=lambda share: (np.abs(_mix(misses, share)) @ cost).sum())
-    errors = _mix([kinds[1][rows], _mix(misses, share)], trust(n))
-    trend = replace(trend, basis=trend.basis * (1 - trust(n) * (1 - share)))
-    centre = trust(n) * _mix([_median(table) for table in tables], share)
+    trust = n / (n + _HALF_TRUST)
+    errors = _mix([kinds[1][rows], _mix(misses, share)], trust)
+    trend = replace(trend, basis=trend.basis * (1 - trust * (1 - share)))
+    centre = trust * _mix([_median(table) for table in tables], share)
 
     spreads, leaf_spreads = _spreads(quantiles), _spreads(tables)
     floor = _floor(spreads)
