@@ -1,5 +1,6 @@
 """The `mdp-guarantees` program: its commands, and how errors become messages and exit codes."""
 
+import gc
 import math
 import os
 import signal
@@ -51,6 +52,8 @@ for position, command in enumerate(COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code, as docs/cli.md lists them."""
+    if arguments is None:  # Imports and plots make many lasting objects, which need no sweeping.
+        gc.set_threshold(10_000)
     interrupt = _interrupt_once()
     # A plain `kill` then cleans up as Ctrl-C does. A signal that the caller ignores stays ignored.
     stops = [s for s in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(s) != signal.SIG_IGN]

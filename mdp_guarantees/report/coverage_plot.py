@@ -15,11 +15,10 @@ from mdp_guarantees.report import style
 _MOST_GROUPS = 12
 
 
-def coverage_figure(comparison: Comparison, *, stacked: bool = False) -> Figure:
-    """Draw the three panels side by side, or stacked for a narrow screen."""
+def coverage_figure(comparison: Comparison) -> Figure:
+    """Draw the three panels side by side."""
     model, chosen = comparison.model, comparison.coverage
-    size = (4.4, 7.6) if stacked else (11, 3.2)
-    figure, axes = style.new_figure(*((3, 1) if stacked else (1, 3)), size=size)
+    figure, axes = style.new_figure(1, 3, size=(11, 3.0))
     if chosen is None:
         for ax in axes:
             ax.set_axis_off()

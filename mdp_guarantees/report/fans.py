@@ -116,17 +116,19 @@ def evenly(starts: Sequence[object], count: int) -> list[object]:
 def _by_start(parts: Parts, fans: list[Fan], columns: int) -> Figure:
     rows = math.ceil(len(fans) / columns)
     width = 6.4 if len(fans) == 1 else max(4.4, 3.6 * columns)
-    height = (2.7 if len(fans) > 1 else 3.6) * rows + 0.7
+    height = (2.7 if len(fans) > 1 else 3.6) * rows + 0.9
+    titles = [_title(fan, int((width - 1) / columns * 12)) for fan in fans]
     figure, axes = style.new_figure(rows, columns, size=(width, height), sharex=True, sharey="row")
     for ax in axes[len(fans) :]:
         ax.remove()
     for index, (fan, ax) in enumerate(zip(fans, axes, strict=False)):
         draw_fan(parts, fan, 0, ax)
-        ax.set_title(_title(fan, int(width / columns * 11)), fontsize=10)
+        ax.set_title(titles[index], fontsize=10)
         if index % columns == 0:
-            ax.set_ylabel(style.axis_title(heading(parts.titles[0])))
+            ax.set_ylabel(style.axis_title(heading(parts.titles[0]), 28))
     _label_steps(figure.axes, columns)
-    _legend(figure.axes, width)
+    between = 0.2 + 0.17 * max(len(title.splitlines()) for title in titles)
+    style.fix_layout(figure, above=_legend(figure.axes, width) + between, between=between)
     return figure
 
 
@@ -203,16 +205,18 @@ def _entries(axes: list[Axes]) -> dict[str, Artist]:
     return {label: handle for pairs in found for handle, label in pairs}
 
 
-def _legend(axes: list[Axes], width: float, title: str | None = None) -> None:
-    """Put one legend over all the panels, in one row if that fits the width in inches."""
+def _legend(axes: list[Axes], width: float, title: str | None = None) -> float:
+    """Put one legend over all the panels, in one row if it fits. Return its height in inches."""
     entries = _entries(axes)
     inches = [0.65 + 0.065 * len(label) for label in entries]
+    columns = len(entries) if sum(inches) <= width else max(2, int(width / max(inches)))
     axes[0].figure.legend(
         entries.values(),
         entries,
         title=title,
         loc="outside upper center",
-        ncols=len(entries) if sum(inches) <= width else max(2, int(width / max(inches))),
+        ncols=columns,
         frameon=False,
         fontsize=9,
     )
+    return 0.19 * math.ceil(len(entries) / columns) + 0.05

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from mdp_guarantees.bands.model import parts_of
 from mdp_guarantees.bands.simulator import simulator_note
 from mdp_guarantees.conformal.methods import METHODS
@@ -36,17 +34,18 @@ def write_report(
     model, coverage, source = comparison.model, comparison.coverage, episodes.source
     parts = parts_of(model)
     shown = easy_to_hard(model, comparison.test or episodes)
+    chart = Picture(coverage_figure(comparison))
+    spread, bias = (
+        Picture(figure) if figure else None
+        for figure in (outcomes_figure(outcomes), simulator_figure(model))
+    )
     pictures = {
-        "outcomes": _picture(
-            outcomes_figure(outcomes), folder / "outcomes.png" if outcomes.goal else None
-        ),
-        "fans": _picture(fan_figure(model, shown), folder / "fans.png"),
-        "narrow_fans": _picture(fan_figure(model, evenly(shown, 3), columns=1)),
-        "coverage": _picture(coverage_figure(comparison), folder / "coverage.png"),
-        "narrow_coverage": _picture(
-            coverage_figure(comparison, stacked=True) if coverage else None
-        ),
-        "simulator": _picture(simulator_figure(model), folder / "simulator.png"),
+        "outcomes": _shown(spread, folder / "outcomes.png" if outcomes.goal else None),
+        "fans": _shown(Picture(fan_figure(model, shown)), folder / "fans.png"),
+        "narrow_fans": _shown(Picture(fan_figure(model, evenly(shown, 3), columns=1))),
+        "coverage": _shown(chart, folder / "coverage.png"),
+        "narrow_coverage": embedded(chart.stacked()) if coverage else None,
+        "simulator": _shown(bias, folder / "simulator.png"),
     }
     weak, simulator = weakness(comparison), simulator_note(parts)
     tone, headline = _headline(coverage, warned=bool(warnings))
@@ -86,11 +85,10 @@ def write_report(
     write_text(folder / "report.html", page)
 
 
-def _picture(figure: Figure | None, path: Path | None = None) -> str | None:
-    """Draw a figure once, for its file and for the page, whose own text gives the caption."""
-    if figure is None:
+def _shown(picture: Picture | None, path: Path | None = None) -> str | None:
+    """Save a picture, and embed it without its caption, which the page's own text gives."""
+    if picture is None:
         return None
-    picture = Picture(figure)
     if path:
         with atomic_file(path) as file:
             file.write(picture.png())

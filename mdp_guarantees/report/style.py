@@ -37,6 +37,8 @@ METHOD_COLORS = {
 }
 DPI = 150
 _CAPTION = "caption"
+# Inches that hold any tick labels and an axis title.
+_LEFT, _BELOW = 1.05, 0.55
 _METHOD_COLORS = (GREY, ORANGE, BLUE, PURPLE, GREEN, RED, SKY)
 Shared = bool | Literal["row", "col"]
 
@@ -92,11 +94,33 @@ def step_ticks(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
+def fix_layout(figure: Figure, *, above: float, between: float) -> None:
+    """Place a grid of panels by fixed margins, which halves the time that drawing takes.
+
+    Args:
+        above: The inches over the top row, for a legend and titles.
+        between: Those between rows, for titles.
+    """
+    width, height = figure.get_size_inches()
+    rows = sum(ax.get_position().x0 == figure.axes[0].get_position().x0 for ax in figure.axes)
+    panel = (height - above - _BELOW - between * (rows - 1)) / rows
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(
+        _LEFT / width, _BELOW / height, 1 - 0.15 / width, 1 - above / height, 0.06, between / panel
+    )
+
+
 def add_caption(figure: Figure, text: str) -> None:
     """Lengthen a figure by a caption beneath it."""
     width, height = figure.get_size_inches()
     lines = textwrap.wrap(plain(text), int(width * 15))
-    figure.set_size_inches(width, height + 0.14 * len(lines) + 0.1)
+    added, edges = 0.14 * len(lines) + 0.1, figure.subplotpars
+    figure.set_size_inches(width, height + added)
+    if figure.get_layout_engine() is None:
+        bottom, top = (
+            (edge * height + added) / (height + added) for edge in (edges.bottom, edges.top)
+        )
+        figure.subplots_adjust(bottom=bottom, top=top)
     figure.supxlabel("\n".join(lines), fontsize=8, color="#555555", gid=_CAPTION)
 
 
@@ -110,13 +134,31 @@ class Picture:
         self._image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         captions = [text for text in figure.texts if text.get_gid() == _CAPTION]
         self._caption = math.ceil(captions[0].get_window_extent().y1) + 1 if captions else 0
+        self._axes = figure.axes
 
     def png(self, *, caption: bool = True) -> bytes:
         """Return the image, with or without what `add_caption` put beneath it."""
-        buffer, (width, height) = io.BytesIO(), self._image.size
-        image = self._image if caption else self._image.crop((0, 0, width, height - self._caption))
-        image.save(buffer, "png", dpi=(DPI, DPI), compress_level=3)
-        return buffer.getvalue()
+        width, height = self._image.size
+        return _png(self._image.crop((0, 0, width, height - (0 if caption else self._caption))))
+
+    def stacked(self) -> bytes:
+        """Return the panels of a row one above the other, for a narrow screen."""
+        boxes = [box for ax in self._axes if (box := ax.get_tightbbox())]
+        width, height = (
+            math.ceil(max(box.width for box in boxes)),
+            self._image.height - self._caption,
+        )
+        stack = Image.new("RGB", (width, height * len(boxes)), "white")
+        for place, box in enumerate(boxes):
+            panel = self._image.crop((math.floor(box.x0), 0, math.ceil(box.x1), height))
+            stack.paste(panel, (width - panel.width, place * height))
+        return _png(stack)
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "png", dpi=(DPI, DPI), compress_level=2)
+    return buffer.getvalue()
 
 
 def figure_bytes(figure: Figure, file_type: str = "png") -> bytes:
