@@ -160,7 +160,7 @@ class Behavior:
                 f"{episodes.source.env} has no rewards, so it has no {self.title}. Give behavior= "
                 f"(--behavior) one of {', '.join(others[:8])}, or obs for a band on every "
                 f"component of the observation.{flag} If a column holds the reward, name it: "
-                "--column reward=NAME."
+                '--column reward=NAME, or columns={"reward": "NAME"}.'
             )
         return episodes.rewards
 

@@ -26,6 +26,7 @@ from mdp_guarantees.version import __version__
 _LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "quantile-forest", "numba")
 # A few far starts in a batch are what heavy tails give, and the guarantee allows for them.
 _ODD_SHARE = 0.2
+_AT_REST = 0.01
 _SOME_STARTS = 64
 
 
@@ -49,7 +50,8 @@ class Card:
         behaviors: What it follows or judges; none for a fit on plain arrays.
         episode_ids: The episodes that the fit saw, which may not be used to check it.
         simulated_ids: The simulated ones that it also trained on.
-        start_range: The least and greatest of each feature in the fit, (2, n_features).
+        start_range: The least and greatest of each feature in the fit, (2, n_features). For one
+            that a log starts at rest, it is widened by a hundredth of how far it then moves.
         some_starts: A few of the fit's rows of features, evenly spaced.
         rounding: The relative error that their format left in the fit's numbers.
         blind_end: The fit's log had no observation after an episode's last step, so a band on
@@ -131,6 +133,12 @@ class Card:
     def narrowed(self, episodes: Episodes) -> "Card":
         """Describe a fit on only these of the episodes."""
         extremes = np.array([episodes.starts.min(axis=0), episodes.starts.max(axis=0)])
+        if episodes.source.logged and np.array_equal(episodes.starts, episodes.observations[:, 0]):
+            # Trials that begin at rest differ by a sensor's last digit, which is no measure of far.
+            seen = episodes.observations[:200].astype(float)
+            moved = np.fmax.reduce(seen, axis=(0, 1)) - np.fmin.reduce(seen, axis=(0, 1))
+            resting = extremes[1] - extremes[0] < _AT_REST * moved
+            extremes = extremes + np.outer([-1, 1], np.where(resting, _AT_REST * moved, 0))
         some = episodes.starts[:: 1 + (len(episodes) - 1) // _SOME_STARTS].astype(float)
         ids = np.unique(known_ids(episodes))
         return replace(self, episode_ids=ids, start_range=extremes, some_starts=some)
@@ -155,11 +163,15 @@ class Card:
         return features
 
     def far(self, features: np.ndarray) -> np.ndarray:
-        """Mark the features (n, n_features) that pass the fit's range by over half of it."""
+        """Mark the features (n, n_features) that pass the fit's range by over half of it.
+
+        A few episodes show less of the range, so under 20 the margin grows as they shrink.
+        """
         if self.start_range is None:
             return np.zeros(features.shape, dtype=bool)
         low, high = self.start_range
-        margin = high / 2 - low / 2 + 1e-5 * np.abs(high)  # A fixed start may have been rounded.
+        share = max(0.5, 10 / max(self.n_train + self.n_calibration, 1))
+        margin = share * high - share * low + 1e-5 * np.abs(high)  # A fixed start may be rounded.
         return (features < low - margin) | (features > high + margin)
 
     def warn_if_far(self, features: np.ndarray) -> bool:

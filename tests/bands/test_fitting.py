@@ -229,3 +229,13 @@ def test_a_features_function_is_not_given_columns_in_another_order(tmp_path):
 def test_a_level_that_looks_inverted_gets_a_warning(fit, options, message):
     with pytest.warns(mg.GuaranteeWarning, match=message):
         fit(mg.collect("tamarisk", 300, horizon=2), **options)
+
+
+def test_a_sensors_last_digit_at_rest_is_not_a_far_start():
+    rng = np.random.default_rng(0)
+    trials = [[[rng.choice([0, 0.0002])], [rng.normal()], [rng.normal()]] for _ in range(60)]
+    model = mg.fit(mg.Episodes.from_arrays(observations=trials), behavior="obs:0", forest="shared")
+    with warnings.catch_warnings(action="error"):
+        model.predict(np.array([[-0.0004]]))
+    with pytest.warns(mg.GuaranteeWarning, match="unlike any in the fit"):
+        model.predict(np.array([[0.5]]))
