@@ -92,7 +92,7 @@ def check(
     *,
     success_rate: float = 0.9,
     test: SignoffOptions = SignoffOptions(),
-    source: SourceOptions = SourceOptions(),  # noqa: B008
+    source: SourceOptions = SourceOptions(),
 ) -> int:
     """Test whether a policy succeeds often enough. Exits with 0 pass, 3 fail or 4 inconclusive.
 

@@ -97,8 +97,9 @@ class Request:
 
         outcomes, path = _test(question, [stream(*own) for own in zip(seen, rounds, strict=True)])
         found: list[str] = []
-        for own, read in zip(seen, outcomes, strict=True):
-            found += doubts.of_order(own[0], read, sequential=True)
+        for own in seen:  # Unread trials too: they may show that a vector env's sub-envs differ.
+            played = np.concatenate([self._score(question, part) for part in own])
+            found += doubts.of_order(own[0], played, sequential=question.budget is not None)
         if paired and seen[0][0].episodes:
             starts = (starts_of(own)[: len(outcomes[0])] for own in seen)
             found += doubts.of_pairs(*starts, seeded=True)

@@ -64,7 +64,8 @@ def of_order(trials: Trials, outcomes: np.ndarray, *, sequential: bool) -> Itera
         return
     yield (
         f"The outcomes of {trials.name} {sign}, so they are not independent trials of one fixed "
-        "policy. Look for copied trials, a reset that is not complete, or a change on the way."
+        "policy. Look for copied trials, a reset that is not complete, sub-envs that differ, or a "
+        "change on the way."
     )
 
 
