@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from numpy.typing import ArrayLike
 
+from mdp_guarantees.envs.zoo import find_run
 from mdp_guarantees.episodes.collection.steps import success_of
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.files.output import PathLike
@@ -32,6 +33,8 @@ def is_env(given: object, *, has_policy: bool) -> "TypeGuard[EnvLike]":
         return callable(given) or hasattr(given, "observation_space")
     name = os.fspath(given)
     if name.lower().endswith(".toml") or (":" in name[2:] and not Path(name).exists()):
+        return True
+    if Path(name).is_dir() and find_run(name):
         return True
     if not isinstance(given, str) or re.search(r"\.[A-Za-z]\w*$|/$|^[./]", name):
         return False

@@ -90,7 +90,7 @@ def _evaluation(name: str, content: bytes) -> Table:
             for task in found.per_task
         ] or [pd.DataFrame(map(vars, found.per_episode))]
         frame = pd.concat([part for part in parts if len(part)], ignore_index=True)
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(
             f"{name} does not hold trials as {EVALUATION} does: {error}. Give the file as "
             "LeRobot wrote it."

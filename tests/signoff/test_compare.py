@@ -26,6 +26,17 @@ def test_swapping_the_policies_mirrors_the_verdict(paired, budget):
     assert "success rate is lower than the baseline's" in str(worse)
 
 
+@pytest.mark.parametrize("bounds", [None, (0, 1)])
+@pytest.mark.parametrize("options", [{}, {"paired": True}, {"max_episodes": 30}])
+def test_more_confidence_widens_both_ends(options, bounds):
+    new, old = two(0.5, 0.5, 30, seed=1)
+    usual, sure = (
+        mg.compare(new, old, confidence=level, bounds=bounds, **options).interval
+        for level in (0.95, 0.999)
+    )
+    assert sure[0] < usual[0] < usual[1] < sure[1]
+
+
 def test_one_look_ignores_order_and_takes_unequal_numbers():
     new, old = two(0.9, 0.6, 80)
     verdict = mg.compare(new, old[:30])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,13 +16,13 @@ class Hurdle(gym.Env):
     observation_space = action_space = gym.spaces.Box(0, 1, (1,))
     resets = 0
 
-    def __init__(self, flag="is_success", silent_failures=False):
-        self.flag, self.silent_failures = flag, silent_failures
+    def __init__(self, flag="is_success", silent_failures=False, highest=1):
+        self.flag, self.silent_failures, self.highest = flag, silent_failures, highest
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         Hurdle.resets += 1
-        height = (options or {}).get("height", self.np_random.random())
+        height = (options or {}).get("height", self.highest * self.np_random.random())
         self.height, self.steps = np.array([height], np.float32), 0
         return self.height, {}
 
@@ -103,6 +104,45 @@ def test_a_built_in_policy_is_paired_with_a_function():
     verdict = mg.compare("tamarisk", policy=lambda observation: 0, baseline="random", **options)
     assert verdict.to_dict()["paired"]
     assert "wins on return" in str(verdict)
+
+
+def hurdles(*options):
+    return gym.vector.SyncVectorEnv([partial(Hurdle, **own) for own in options])
+
+
+def test_a_vector_env_is_read_in_a_fixed_turn_and_not_by_who_finishes_first():
+    # Successes take 1 step and failures 5, so the first to finish would succeed far more often.
+    options = {"policy": jump(0.5), "horizon": 5, "batched": True, "success_rate": 0.65}
+    one, again = (mg.check(hurdles(*[{}] * 50), max_episodes=400, **options) for _ in range(2))
+    assert (one.result, one.to_dict()) == ("fail", again.to_dict())
+    look = mg.check(hurdles(*[{}] * 50), n_episodes=333, **options)
+    assert (look.n_episodes, look.estimate) == (333, pytest.approx(0.5, abs=0.12))
+
+
+def test_two_policies_on_a_vector_env_are_not_paired():
+    env, options = hurdles(*[{}] * 4), {"horizon": 5, "max_episodes": 200}
+    verdict = mg.compare(env, policy=jump(0.9), baseline=jump(0.4), **options)
+    assert (verdict.result, verdict.to_dict()["paired"]) == ("pass", False)
+    with pytest.raises(ValueError, match="cannot be paired"):
+        mg.compare(env, policy=jump(0.9), baseline=jump(0.4), paired=True, **options)
+
+
+def test_sub_envs_that_differ_are_named_though_the_test_stopped_before_them():
+    env = hurdles(*[{"highest": 0.1}] * 40, *[{}] * 40)
+    with pytest.warns(mg.GuaranteeWarning, match="sub-envs that differ"):
+        verdict = mg.check(env, policy=jump(0.3), horizon=5, max_episodes=200)
+    assert verdict.n_episodes < 40
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::mdp_guarantees.GuaranteeWarning")
+def test_zoo_runs_are_played_each_with_its_own_normalisation(data):
+    pytest.importorskip("stable_baselines3")
+    normalised, plain = data / "zoo/a2c/Pendulum-v1_1", data / "zoo/sac/Pendulum-v1_1"
+    options = {"bounds": (-3300, 0), "n_episodes": 8}
+    forth, back = mg.compare(normalised, plain, **options), mg.compare(plain, normalised, **options)
+    assert forth.estimate == pytest.approx(-back.estimate)
+    assert abs(forth.estimate) < 200
 
 
 def test_a_policy_given_twice_is_noticed():
