@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -24,6 +24,7 @@ def study(
     *,
     source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
     behavior: Several = None,
+    joint: bool = False,
     deltas: Several = None,
     sizes: Several = None,
     methods: Several = None,
@@ -33,6 +34,8 @@ def study(
     side: Literal["both", "lower", "upper"] | None = None,
     bounds: options.Bounds = None,
     groups: options.Groups = None,
+    cut: options.Cut = None,
+    simulated: options.Simulated = None,
     forest: Literal["per-step", "shared"] | None = None,
     sigma_floor: float | None = None,
     seed: int | None = None,
@@ -50,7 +53,9 @@ def study(
         config: A TOML file of settings, which may list several envs, policies and behaviors.
             Flags win over it.
         behavior: One or more of cumulative_reward (the default), reward, future_reward,
-            obs:INDEX, info:KEY and file.py:name.
+            obs:INDEX, info:KEY and file.py:name. Each is a case of its own; `obs` is one joint
+            band on every component of the observation.
+        joint: Hold all of --behavior in one joint band.
         deltas: Chances that a trajectory leaves its band: 0.2 0.1 0.05 0.01.
         sizes: Episodes to train on, and as many again to calibrate on: 250 500 1000 2000, or
             what --data allows.
@@ -70,11 +75,14 @@ def study(
     from mdp_guarantees.parallel import check_scheduler, worker_count
     from mdp_guarantees.report.study import complete
     from mdp_guarantees.report.study_page import describe_study
+    from mdp_guarantees.studies.folder import begun_on, study_folder
     from mdp_guarantees.studies.plan import make_plan
-    from mdp_guarantees.studies.store import study_folder
 
-    given: dict[str, Any] = {
+    given: dict[str, object] = {
         "behavior": behavior,
+        "joint": joint or None,
+        "cut": cut,
+        "simulated": simulated,
         "deltas": _split("--deltas", deltas, float, "numbers"),
         "sizes": _split("--sizes", sizes, int, "whole numbers"),
         "methods": _split("--methods", methods, str, "names"),
@@ -91,10 +99,11 @@ def study(
     jobs = worker_count(jobs)
     with kept_warnings() as warnings:
         if source.data:  # A file's horizon may yet end before any episode was cut off.
-            given |= {"data": source.read(whole=config is None), "horizon": source.horizon}
+            given |= {"data": source.read(whole=not (config or cut)), "horizon": source.horizon}
         else:
             given |= _env_settings(source)
-        plan = make_plan({key: one for key, one in given.items() if one is not None}, config)
+        given = {key: one for key, one in given.items() if one is not None}
+        plan = make_plan(given, config, begun_on(out) if resume else None)
     plan = replace(plan, warnings=tuple(warnings))
     check_scheduler(scheduler)
     with study_folder(plan, out, resume=resume) as folder:
@@ -116,7 +125,7 @@ def study(
     say(f"\nWrote {folder}. Open {folder / 'report.html'}")
 
 
-def _env_settings(source: EpisodeOptions) -> dict[str, Any]:
+def _env_settings(source: EpisodeOptions) -> dict[str, object]:
     return {
         "env": source.env,
         "policy": source.policy,
@@ -124,13 +133,16 @@ def _env_settings(source: EpisodeOptions) -> dict[str, Any]:
         "features": source.features,
         "env_options": dict(map(_env_option, source.env_option)) or None,
         "wrappers": source.wrapper or None,
+        "reset_options": dict(_env_option(one, "--reset-option") for one in source.reset_option)
+        or None,
+        "batched": source.batched,
         "deterministic": False if source.stochastic else None,
     }
 
 
 def _split(
-    flag: str, words: list[str] | None, read: Callable[[str], Any], wanted: str
-) -> list[Any] | None:
+    flag: str, words: list[str] | None, read: Callable[[str], object], wanted: str
+) -> list[object] | None:
     """Read values that are apart by spaces or by commas."""
     if words is None:
         return None

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from mdp_guarantees.bands.model import Model
 from mdp_guarantees.episodes.record import Episodes
@@ -19,9 +18,9 @@ from mdp_guarantees.report.study_plots import CHARTS
 from mdp_guarantees.report.study_text import CaseResults
 from mdp_guarantees.report.style import figure_bytes
 from mdp_guarantees.stats.levels import percent
-from mdp_guarantees.studies.measuring import Illustration
 from mdp_guarantees.studies.results import Study
 from mdp_guarantees.studies.study_file import save_study
+from mdp_guarantees.studies.tasks import Illustration
 
 
 def illustrate(model: Model, coverage: Coverage, held_out: Episodes) -> Illustration:
@@ -40,7 +39,7 @@ def illustrate(model: Model, coverage: Coverage, held_out: Episodes) -> Illustra
     return Illustration(facts, {name: figure_bytes(one) for name, one in figures.items()})
 
 
-def describe_study(study: Study, warnings: Sequence[str]) -> dict[str, Any]:
+def describe_study(study: Study, warnings: Sequence[str]) -> dict[str, object]:
     """Return the content of results.json."""
     return {
         "tally": study.tally.to_dict("records"),
@@ -83,13 +82,13 @@ def write_study(
                 "settings": study_text.settings_table(case),
                 "example": shown.facts,
                 "images": {name: embedded(png) for name, png in images.items()},
-                "card": _card(study, case),
+                "card": _card(case),
             }
         )
-    several = f"{len(sections)} cases"
+    title = cases[0].title if len(cases) == 1 else f"{len(cases)} cases"
     page = render_page(
         "study.html",
-        title=f"Coverage study: {sections[0]['title'] if len(sections) == 1 else several}",
+        title=f"Coverage study: {title}",
         cases=sections,
         how_to_read=study_text.HOW_TO_READ,
         notes=study.notes,
@@ -106,11 +105,14 @@ def _draw(task: tuple[CaseResults, str]) -> dict[str, bytes]:
     return {key: figure_bytes(figure) for key, figure in figures.items()}
 
 
-def _card(study: Study, case: CaseResults) -> list[tuple[str, str]]:
-    settings, source = study.settings, case.settings["source"]
+def _card(case: CaseResults) -> list[tuple[str, str]]:
+    settings, source = case.shared, case.settings["source"]
+    resets = source.get("reset_options", {})
+    simulated = case.settings.get("n_simulated")
     rows = [
         ("Log" if source["logged"] else "Env", source["env"]),
         ("Env options", ", ".join(f"{key}={value}" for key, value in source["options"].items())),
+        ("Reset options", ", ".join(f"{key}={value}" for key, value in resets.items())),
         ("Wrappers", ", ".join(source["wrappers"])),
         (
             "Policy",
@@ -118,8 +120,10 @@ def _card(study: Study, case: CaseResults) -> list[tuple[str, str]]:
         ),
         ("Policy fingerprint", source["policy_fingerprint"]),
         ("Start features", source["features"] or "from the observation"),
-        ("Behaviour", case.settings["behavior"]),
+        ("Behaviour", ", ".join(case.settings.get("joint", ())) or case.settings["behavior"]),
         ("Episodes", case.counts),
+        ("Simulated episodes", f"{simulated:,}" if simulated else ""),
+        ("Cut episodes", settings.get("cut")),
         ("Sizes", "; ".join(f"{size:,}" for size in case.settings["sizes"])),
         ("Repeats", f"{settings['repeats']:,}"),
         ("Confidence", str(settings["confidence"] or "none")),

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,18 @@ from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.errors import check_choice, check_count
 from mdp_guarantees.report import style
-from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults, by_case
+from mdp_guarantees.report.study_text import SIZE_COLUMNS, CaseResults, by_case, guaranteed
 from mdp_guarantees.stats.levels import percent
 from mdp_guarantees.studies.results import Study
 
-_MARKERS = dict(zip(METHODS, "xsoD^", strict=True))
+_MARKERS = "xsoD^v*"
 _PANEL_WIDTH = 2.75
+
+
+class _Look(TypedDict):
+    color: str
+    marker: str
+    markersize: float
 
 
 def plot_study(study: Study, chart: str = "coverage", *, case: int = 0, columns: int = 4) -> Figure:
@@ -38,8 +45,8 @@ def plot_study(study: Study, chart: str = "coverage", *, case: int = 0, columns:
 
 
 def coverage_chart(case: CaseResults, *, columns: int = 4) -> Figure:
-    """Draw mean coverage with its interval. raw-qr, often far below, has axes of its own."""
-    raw = case.summary["method"] == "raw-qr"
+    """Draw mean coverage with its interval. What has no guarantee may be far below, so is apart."""
+    raw = ~guaranteed(case.summary)
     strips = [rows for rows in (case.summary[~raw], case.summary[raw]) if len(rows)]
     figure, panels = _panels(case, columns, (1.9, 0.8)[: len(strips)], "Coverage")
     for delta, axes in panels.items():
@@ -99,7 +106,7 @@ def _panels(
             ax.tick_params(labelsize=8, labelbottom=ax is stack[-1])
             ax.tick_params("x", rotation=90 * (len(sizes) > 5))
             if index % columns == 0:
-                ax.set_ylabel(title if ax is stack[0] else "raw-qr", fontsize=9)
+                ax.set_ylabel(title if ax is stack[0] else "No guarantee", fontsize=9)
         stack[-1].set_xlabel("Episodes to train, and to calibrate", fontsize=8)
     return figure, dict(zip(targets, stacks, strict=False))
 
@@ -117,8 +124,9 @@ def _series(
     ]
 
 
-def _look(method: str) -> dict:
-    return {"color": style.METHOD_COLORS[method], "marker": _MARKERS[method], "markersize": 4}
+def _look(method: str) -> _Look:
+    marker = _MARKERS[list(METHODS).index(method) % len(_MARKERS)]
+    return {"color": style.method_color(method), "marker": marker, "markersize": 4}
 
 
 def _finish(figure: Figure, case: CaseResults, caption: str) -> Figure:

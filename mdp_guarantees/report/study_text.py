@@ -1,12 +1,14 @@
 """A study's results in words and rows of text, the same on the terminal and in its page."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import msgspec
 import pandas as pd
 
+from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.report.tables import TextTable, number
 from mdp_guarantees.stats.levels import percent
+from mdp_guarantees.storage.study import CaseKeys, SettingsKeys
 from mdp_guarantees.studies.results import NAMES, Study
 
 #: For each side, the column by which bands are compared, and its title.
@@ -27,11 +29,18 @@ HOW_TO_READ = (
 class CaseResults:
     """The part of a study that is about one env, policy and behaviour."""
 
-    settings: dict[str, Any]
-    side: str
-    repeats: int
+    settings: CaseKeys
+    shared: SettingsKeys
     summary: pd.DataFrame
     tally: pd.DataFrame
+
+    @property
+    def side(self) -> str:
+        return self.shared["side"]
+
+    @property
+    def repeats(self) -> int:
+        return self.shared["repeats"]
 
     @property
     def title(self) -> str:
@@ -57,18 +66,20 @@ class CaseResults:
 
 def by_case(study: Study) -> list[CaseResults]:
     """Split the tables by case, in the order of the settings."""
+    shared = msgspec.convert(study.settings, SettingsKeys)
     return [
-        CaseResults(
-            case,
-            study.settings["side"],
-            study.settings["repeats"],
-            *(
-                table[(table[NAMES] == [case[name] for name in NAMES]).all(axis=1)]
-                for table in (study.summary, study.tally)
-            ),
-        )
-        for case in study.settings["cases"]
+        CaseResults(case, shared, _rows_of(case, study.summary), _rows_of(case, study.tally))
+        for case in shared["cases"]
     ]
+
+
+def _rows_of(case: CaseKeys, table: pd.DataFrame) -> pd.DataFrame:
+    return table[(table[NAMES] == [case["env"], case["policy"], case["behavior"]]).all(axis=1)]
+
+
+def guaranteed(table: pd.DataFrame) -> pd.Series:
+    """Mark the rows whose method has a guarantee."""
+    return table["method"].isin([name for name, method in METHODS.items() if method.guaranteed])
 
 
 def tally_table(case: CaseResults) -> TextTable:
@@ -103,7 +114,8 @@ def settings_table(case: CaseResults) -> TextTable:
         remarks = ["clearly under target"] if row.falls_short else []
         if row.repeats_too_few:
             some = f" in {row.repeats_too_few} repeats" * (row.repeats_too_few < case.repeats)
-            remarks.append(f"needs {row.episodes_needed:,}{some}")
+            why = f"needs {row.episodes_needed:,}" if row.episodes_needed else "too many were cut"
+            remarks.append(f"{why}{some}")
         rows.append([row.method, f"{row.delta:g}", f"{row.size:,}", *figures, "; ".join(remarks)])
     columns = ["Method", "Delta", "Size", "Coverage", "95% interval", "Reached", title, "Remark"]
     return TextTable(columns, rows)
@@ -120,17 +132,20 @@ class Verdict:
 
 def verdict(case: CaseResults) -> Verdict:
     """Judge the methods that have a guarantee by their mean coverage, never by a tally."""
-    promised = case.summary[case.summary["method"] != "raw-qr"]
+    promised = case.summary[guaranteed(case.summary)]
     measured = promised[promised["coverage"].notna()]
-    short = case.tally[(case.tally["method"] != "raw-qr") & (case.tally["falls_short"] > 0)]
+    short = case.tally[guaranteed(case.tally) & (case.tally["falls_short"] > 0)]
     unchecked = [name for name in promised["method"].unique() if name not in {*measured["method"]}]
+    cut = (promised["episodes_needed"] == 0).fillna(False)
     if len(short):
         which = ", ".join(
             f"{r.method} in {r.falls_short} of {r.settings}" for r in short.itertuples()
         )
         tone, headline = "bad", f"Mean coverage is clearly under target: {which} settings."
     elif measured.empty:
-        why = "too few episodes" if len(promised) else "only raw-qr was run"
+        why = f"only {' and '.join(case.tally['method'])} was run"
+        if len(promised):
+            why = "too many episodes were cut" if cut.any() else "too few episodes"
         tone, headline = "unsure", f"No guarantee was checked: {why}."
     elif case.repeats == 1:
         tone, headline = "unsure", "One repeat cannot tell a faulty method from bad luck."
@@ -146,16 +161,24 @@ def verdict(case: CaseResults) -> Verdict:
             )
     details = [_best(case, measured)] if len(measured) and short.empty else []
     if unchecked and len(measured):
-        details.append(f"Not checked, for too few episodes at every size: {', '.join(unchecked)}.")
-    if lacking := int((promised["repeats_too_few"] > 0).sum()):
+        details.append(
+            f"Not checked, for too few {'whole ' * bool(cut.any())}episodes at every size: "
+            f"{', '.join(unchecked)}."
+        )
+    if lacking := int(((promised["repeats_too_few"] > 0) & ~cut).sum()):
         details.append(
             f"{lacking} of the {len(promised)} bands with a guarantee had too few calibration "
             f"episodes; the most demanding needs {promised['episodes_needed'].max():,}."
         )
-    for row in case.tally[case.tally["method"] == "raw-qr"].itertuples():
+    if cut.any():
         details.append(
-            f"raw-qr, which has no guarantee, is clearly under target in {row.falls_short} of "
-            f"{row.settings} settings."
+            f"For {cut.sum()} of the {len(promised)} bands with a guarantee too many calibration "
+            'episodes were cut, each a miss. Raise delta, or use cut="while-running".'
+        )
+    for row in case.tally[~guaranteed(case.tally)].itertuples():
+        details.append(
+            f"{row.method}, which has no guarantee, is clearly under target in {row.falls_short} "
+            f"of {row.settings} settings."
         )
     return Verdict(tone, headline, details)
 

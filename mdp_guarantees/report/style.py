@@ -28,13 +28,6 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
     "#56B4E9",
 )
 INK, GREY = "#1a1a1a", "#767676"
-METHOD_COLORS = {
-    "raw-qr": GREY,
-    "strict": ORANGE,
-    "scaled-sd": BLUE,
-    "bonferroni": PURPLE,
-    "tight": GREEN,
-}
 DPI = 150
 _CAPTION = "caption"
 # Inches that hold any tick labels and an axis title.

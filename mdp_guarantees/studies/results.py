@@ -1,24 +1,28 @@
 """A study's numbers: a row for each cell, a summary over repeats, and the slides' tally."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS, BandSpec
 from mdp_guarantees.stats.levels import exact
+from mdp_guarantees.studies.cases import Case
 from mdp_guarantees.studies.interval import mean_coverage_interval
-from mdp_guarantees.studies.measuring import FIGURES
-from mdp_guarantees.studies.plan import Case, Plan
+from mdp_guarantees.studies.plan import Plan
+from mdp_guarantees.studies.tasks import FIGURES
 
 NAMES = ["env", "policy", "behavior"]
 _SIZES = ("mean_width", "mean_lower", "mean_upper")
+_CUT = {
+    None: "",
+    "while-running": "A cut episode is covered if its band holds the steps that it played.",
+    "miss": "A cut episode counts as a miss, in calibration and in coverage.",
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -39,7 +43,7 @@ class Study:
     cells: pd.DataFrame
     summary: pd.DataFrame
     tally: pd.DataFrame
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     notes: tuple[str, ...]
     folder: Path | None
 
@@ -47,33 +51,114 @@ class Study:
         return "\n".join((self.tally.to_string(index=False), *self.notes))
 
 
+@dataclass(frozen=True, eq=False)
+class _Setting:
+    """One band of one case at one size, with an array over repeats for each of `FIGURES`."""
+
+    case: Case
+    spec: BandSpec
+    size: int
+    found: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(
+        cls, case: Case, spec: BandSpec, size: int, repeats: int, figures: np.ndarray | None
+    ) -> "_Setting":
+        if figures is None:
+            figures = np.full((repeats, len(FIGURES)), np.nan)
+            figures[:, -1] = spec.episodes_needed(case.n_columns)
+        return cls(case, spec, size, dict(zip(FIGURES, figures.T, strict=True)))
+
+    @property
+    def names(self) -> dict[str, object]:
+        return {
+            **self.case.names,
+            "method": self.spec.method,
+            "delta": self.spec.delta,
+            "size": self.size,
+        }
+
+    @property
+    def target(self) -> float:
+        return float(1 - exact(self.spec.delta))
+
+    @property
+    def banded(self) -> np.ndarray:
+        return np.isnan(self.found["episodes_needed"])
+
+    @property
+    def reached(self) -> np.ndarray:
+        """False where there is no band."""
+        least = math.ceil((1 - exact(self.spec.delta)) * self.case.supply.n_test)
+        return self.found["covered"] >= least
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        supply = self.case.supply
+        if not self.banded.any():
+            return math.nan, math.nan
+        return mean_coverage_interval(
+            self.found["covered"][self.banded] / supply.n_test,
+            target=self.target,
+            size=self.size,
+            n_test=supply.n_test,
+            n_pool=supply.n_pool,
+            jump=self.mean("jump"),
+            confidence=confidence,
+        )
+
+    def mean(self, figure: str) -> float:
+        return float(self.found[figure][self.banded].mean()) if self.banded.any() else math.nan
+
+    def falls_short(self, n_settings: int) -> bool:
+        """One band alone may be under target by the luck that its guarantee allows."""
+        judged = self.banded.sum() > 1 or not self.spec.record.guaranteed
+        return bool(judged and self.interval(1 - 0.05 / n_settings)[1] < self.target)
+
+
 def tabulate(
     plan: Plan, figures: Mapping[tuple[Case, int, BandSpec], np.ndarray], folder: Path | None
 ) -> Study:
     """Make the tables. A band that is not among `figures` had too few episodes in every repeat."""
     cells, summary, tally = [], [], []
-    for case in plan.cases:
-        for method in plan.grid.methods:
-            specs = [spec for spec in plan.grid.specs() if spec.method == method]
-            settings = [(spec, size) for spec in specs for size in case.supply.sizes]
-            own = [
-                _cells(case, spec, size, plan.grid.repeats, figures.get((case, size, spec)))
-                for spec, size in settings
-            ]
-            rows = [_summary(case, one, len(settings)) for one in own]
-            cells += own
-            summary += rows
-            tally.append(_tally(case.names | {"method": method}, own, rows))
-    notes = dict.fromkeys(filter(None, (supply.source.note for supply in plan.supplies)))
+    for case, method in itertools.product(plan.cases, plan.grid.methods):
+        settings = [
+            _Setting.of(case, spec, size, plan.grid.repeats, figures.get((case, size, spec)))
+            for spec in plan.grid.specs()
+            if spec.method == method
+            for size in case.supply.sizes
+        ]
+        cells += [_cells(setting) for setting in settings]
+        summary += [_summary(setting, len(settings)) for setting in settings]
+        tally.append({**case.names, "method": method, **_tally(settings)})
     counts = {"episodes_needed": "Int64"}
     return Study(
-        cells=pd.concat(map(pd.DataFrame, cells), ignore_index=True).astype(counts),
+        cells=pd.concat(cells, ignore_index=True).astype(counts),
         summary=pd.DataFrame(summary).astype(counts),
         tally=pd.DataFrame(tally),
         settings=plan.settings,
-        notes=(what_repeats_redraw(plan.grid.repeats), AVERAGE_OVER_STARTS, *notes),
+        notes=_notes(plan),
         folder=folder,
     )
+
+
+def _notes(plan: Plan) -> tuple[str, ...]:
+    notes = [what_repeats_redraw(plan.grid.repeats)]
+    if all(supply.source.reset_options for supply in plan.supplies):
+        notes.append("Coverage is over the episodes that these reset options give, and no others.")
+    else:
+        notes.append(AVERAGE_OVER_STARTS)
+    notes += [_CUT[plan.grid.cut], *(supply.source.note for supply in plan.supplies)]
+    if any(case.joint for case in plan.cases):
+        notes.append(
+            "A joint band covers an episode only if it holds all of its behaviours. Its mean width "
+            "mixes their units."
+        )
+    if any(case.simulated for case in plan.cases):
+        notes.append(
+            f"Only {' and '.join(plan.grid.simulator_methods)} learns from the simulated episodes. "
+            "Sizes and coverage count real episodes alone."
+        )
+    return tuple(dict.fromkeys(filter(None, notes)))
 
 
 def what_repeats_redraw(repeats: int) -> str:
@@ -90,68 +175,45 @@ def what_repeats_redraw(repeats: int) -> str:
     )
 
 
-def _cells(
-    case: Case, spec: BandSpec, size: int, repeats: int, figures: np.ndarray | None
-) -> dict[str, Any]:
-    """Return the columns of one setting's rows."""
-    if figures is None:
-        figures = np.full((repeats, len(FIGURES)), np.nan)
-        figures[:, -1] = spec.episodes_needed(case.supply.horizon)
-    found, n_test = dict(zip(FIGURES, figures.T, strict=True)), case.supply.n_test
-    target = 1 - exact(spec.delta)
-    return {
-        **case.names,
-        "method": spec.method,
-        "delta": spec.delta,
-        "size": size,
-        "repeat": np.arange(repeats),
-        "coverage": found["covered"] / n_test,
+def _cells(setting: _Setting) -> pd.DataFrame:
+    found, supply = setting.found, setting.case.supply
+    columns = {
+        "repeat": np.arange(len(setting.banded)),
+        "coverage": found["covered"] / supply.n_test,
         "mean_width": found["mean_width"],
-        "target": float(target),
-        "reached": found["covered"] >= math.ceil(target * n_test),  # False where it is NaN.
-        "episodes_needed": found["episodes_needed"],
-        "mean_lower": found["mean_lower"],
-        "mean_upper": found["mean_upper"],
-        "n_test": n_test,
-        "note": case.supply.source.note,
+        "target": setting.target,
+        "reached": setting.reached,
+        **{name: found[name] for name in ("episodes_needed", "mean_lower", "mean_upper")},
+        "n_test": supply.n_test,
+        "note": supply.source.note,
+    }
+    return pd.DataFrame(setting.names | columns)
+
+
+def _summary(setting: _Setting, n_settings: int) -> dict[str, object]:
+    low, high = setting.interval()
+    lacking = setting.found["episodes_needed"][~setting.banded]
+    return setting.names | {
+        "target": setting.target,
+        "coverage": setting.mean("covered") / setting.case.supply.n_test,
+        "coverage_low": low,
+        "coverage_high": high,
+        **{name: setting.mean(name) for name in _SIZES},
+        "share_reached": setting.reached.mean(),
+        "falls_short": setting.falls_short(n_settings),
+        "repeats_too_few": len(lacking),
+        "episodes_needed": max(lacking, default=math.nan),
     }
 
 
-def _summary(case: Case, cells: Mapping[str, Any], n_settings: int) -> dict[str, Any]:
-    banded = np.isnan(cells["episodes_needed"])
-    row = {key: cells[key] for key in (*NAMES, "method", "delta", "size", "target")}
-    row |= dict.fromkeys(("coverage", "coverage_low", "coverage_high", *_SIZES), math.nan)
-    row |= {
-        "share_reached": cells["reached"].mean(),
-        "falls_short": False,
-        "repeats_too_few": int((~banded).sum()),
-        "episodes_needed": math.nan if banded.all() else np.nanmax(cells["episodes_needed"]),
-    }
-    if banded.any():
-        coverages = cells["coverage"][banded]
-        design = {key: cells[key] for key in ("target", "size", "n_test")}
-        interval = partial(mean_coverage_interval, coverages, **design, n_pool=case.supply.n_pool)
-        row["coverage"] = coverages.mean()
-        row["coverage_low"], row["coverage_high"] = interval()
-        row |= {name: cells[name][banded].mean() for name in _SIZES}
-        # One band alone may be under target by the luck that its guarantee allows.
-        judged = len(coverages) > 1 or not METHODS[cells["method"]].guaranteed
-        _, most = interval(confidence=1 - 0.05 / n_settings)
-        row["falls_short"] = judged and most < row["target"]
-    return row
-
-
-def _tally(
-    names: Mapping[str, str], cells: list[dict[str, Any]], summary: list[dict[str, Any]]
-) -> dict[str, Any]:
-    reached = np.sum([setting["reached"] for setting in cells], axis=0)
+def _tally(settings: Sequence[_Setting]) -> dict[str, object]:
+    reached = np.sum([setting.reached for setting in settings], axis=0)
     return {
-        **names,
         "reached": int(reached[0]),
-        "settings": len(cells),
-        "too_few": sum(not np.isnan(setting["episodes_needed"][0]) for setting in cells),
+        "settings": len(settings),
+        "too_few": sum(not setting.banded[0] for setting in settings),
         "mean_reached": reached.mean(),
         "least_reached": int(reached.min()),
         "most_reached": int(reached.max()),
-        "falls_short": sum(row["falls_short"] for row in summary),
+        "falls_short": sum(setting.falls_short(len(settings)) for setting in settings),
     }

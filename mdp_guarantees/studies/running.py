@@ -7,27 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mdp_guarantees.bands.inputs import inputs_of_episodes
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.parallel import Scheduler, finish_tasks, with_progress, worker_count
-from mdp_guarantees.studies.measuring import (
-    Example,
-    Illustration,
-    Illustrator,
-    Measurement,
-    Task,
-    measure_task,
-)
-from mdp_guarantees.studies.plan import Case, Plan, Supply
+from mdp_guarantees.studies.cases import Case
+from mdp_guarantees.studies.measuring import measure_task
+from mdp_guarantees.studies.plan import Plan
 from mdp_guarantees.studies.results import Study, tabulate
-from mdp_guarantees.studies.settings import Grid
-from mdp_guarantees.studies.splits import Splits
 from mdp_guarantees.studies.store import Store
-
-_EXAMPLE_METHODS = ("scaled-sd", "tight", "strict", "bonferroni", "raw-qr")
-_EXAMPLE_EPISODES = 500
-_EXAMPLE_DELTA = 0.1
+from mdp_guarantees.studies.supplies import Supply
+from mdp_guarantees.studies.tasks import Illustration, Illustrator, Measurement, Task, make_tasks
 
 
 def run_study(
@@ -46,7 +35,7 @@ def run_study(
         episodes = _episodes(supply, name, store, n_jobs, scheduler)
         for place, case in enumerate(plan.cases, 1):
             if case.supply is supply:
-                for key, task in _tasks(case, episodes, plan.grid, illustrate).items():
+                for key, task in make_tasks(case, episodes, plan.grid, illustrate).items():
                     tasks[f"case-{place}-{key}"] = case, task
         del episodes
     done = _measure({name: task for name, (_, task) in tasks.items()}, store, n_jobs, scheduler)
@@ -65,43 +54,9 @@ def _episodes(
 ) -> Episodes:
     if isinstance(supply.episodes, Episodes):
         return supply.episodes
-    workers = {"n_jobs": n_jobs, "scheduler": scheduler}
     if store is None:
         return supply.episodes.collect(supply.n_episodes, n_jobs=n_jobs, scheduler=scheduler)
-    return store.episodes(name, supply.episodes, supply.n_episodes, **workers)
-
-
-def _tasks(
-    case: Case, episodes: Episodes, grid: Grid, illustrate: Illustrator | None
-) -> dict[str, Task]:
-    """Return a task for each size and kind of fit. Bands with too few episodes are left out."""
-    supply = case.supply
-    inputs = inputs_of_episodes(episodes, case.behavior, bounds=case.bounds, groups=case.groups)
-    splits = Splits(len(episodes), supply.sizes[-1], supply.n_test, grid.seed)
-    tasks = {}
-    for size in supply.sizes:
-        possible = [spec for spec in grid.specs() if spec.episodes_needed(supply.horizon) <= size]
-        example = None
-        if illustrate and possible and size == supply.sizes[-1]:
-            held_out = splits.pool[splits.draw(size, 0)[1][:_EXAMPLE_EPISODES]]
-            example = Example(min(possible, key=_usualness), episodes[held_out], illustrate)
-        for learner in dict.fromkeys(spec.record.learner for spec in possible):
-            specs = [spec for spec in possible if spec.record.learner is learner]
-            tasks[f"size-{size}-{learner.name}"] = Task(
-                inputs=inputs,
-                splits=splits,
-                size=size,
-                specs=specs,
-                repeats=grid.repeats,
-                forest=grid.forest,
-                example=example if example and example.spec in specs else None,
-            )
-    return tasks
-
-
-def _usualness(spec: BandSpec) -> tuple[int, float]:
-    """Order bands by how near they are to the default one, whatever their results."""
-    return _EXAMPLE_METHODS.index(spec.method), abs(spec.delta - _EXAMPLE_DELTA)
+    return store.episodes(name, supply.episodes, supply.n_episodes, n_jobs, scheduler)
 
 
 def _measure(
@@ -117,7 +72,7 @@ def _measure(
         key=lambda name: (tasks[name].specs[0].record.learner.name, -tasks[name].size),
     )
     threads = 1 if scheduler is not None else max(1, worker_count(n_jobs) // max(1, len(names)))
-    todo = [replace(tasks[name], threads=threads) for name in names]
+    todo = [replace(tasks[name], how=replace(tasks[name].how, n_jobs=threads)) for name in names]
     with closing(finish_tasks(measure_task, todo, n_jobs=n_jobs, scheduler=scheduler)) as finished:
         for index, measurement in with_progress(finished, len(todo), "Fitting and measuring"):
             done[names[index]] = measurement

@@ -1,32 +1,51 @@
 """What a study is asked to do, from arguments and from a TOML file."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
+from mdp_guarantees.bands.groups import GroupsLike
+from mdp_guarantees.bands.limits import BoundsLike
+from mdp_guarantees.conformal.cut import Cut
 from mdp_guarantees.conformal.envelope import Side
 from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.tight import LEAST_TRAINING
-from mdp_guarantees.episodes.agents.sb3 import SAVED_AGENT
+from mdp_guarantees.envs.scenario import EnvLike
+from mdp_guarantees.episodes.behavior import BehaviorsLike
+from mdp_guarantees.episodes.logs.roles import Columns
 from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.episodes.source import FeaturesLike
 from mdp_guarantees.errors import check_choice, check_count
 from mdp_guarantees.files.output import PathLike
-from mdp_guarantees.files.settings import known_keys, read_toml
+from mdp_guarantees.files.settings import build_settings
 from mdp_guarantees.stats.levels import check_probability
+from mdp_guarantees.studies.settings_file import Table, read_tables
 from mdp_guarantees.trees.forests import KINDS, Kind
+
+Value = TypeVar("Value")
 
 MAX_CASES = 100
 MAX_LEVELS = 20
 MAX_REPEATS = 10_000
-_PLURALS = {"envs": "env", "policies": "policy", "behaviors": "behavior"}
-_OF_AN_ENV = ("env", "policy", "env_options", "wrappers", "deterministic")
-_OF_A_LOG = ("data", "columns", "keep")
+_OF_AN_ENV = (
+    "env",
+    "policy",
+    "env_options",
+    "wrappers",
+    "reset_options",
+    "deterministic",
+    "batched",
+)
+_OF_A_LOG = ("data", "columns", "keep", "time_step")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +61,13 @@ class Grid:
     side: Side = "both"
     forest: Kind = "per-step"
     sigma_floor: float = 0.2
+    cut: Cut | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         deltas = _distinct("deltas", self.deltas, lambda one: check_probability("delta", one))
         methods = _distinct("methods", self.methods, lambda m: check_choice("method", m, METHODS))
-        checked: dict[str, Any] = {
+        checked: Table = {
             "deltas": tuple(sorted(deltas, reverse=True)),
             "methods": tuple(sorted(methods, key=list(METHODS).index)),
             "repeats": check_count("repeats", self.repeats, most=MAX_REPEATS),
@@ -69,30 +89,51 @@ class Grid:
 
     def specs(self) -> list[BandSpec]:
         """Return the band of every method and delta."""
-        shared: dict[str, Any] = {
-            name: getattr(self, name) for name in ("confidence", "side", "sigma_floor")
-        }
         return [
-            BandSpec(method=method, delta=delta, **shared)
+            BandSpec(
+                method=method,
+                delta=delta,
+                confidence=self.confidence,
+                side=self.side,
+                sigma_floor=self.sigma_floor,
+                cut=self.cut,
+            )
             for method in self.methods
             for delta in self.deltas
         ]
+
+    @property
+    def simulator_methods(self) -> list[str]:
+        """Those of the methods that can learn from simulated episodes."""
+        return [name for name in self.methods if METHODS[name].learner.takes_simulator]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
     """Where episodes come from: the arguments of `collect`, or else of `read_episodes`."""
 
-    env: Any = None
-    policy: Any = None
-    env_options: Mapping[str, Any] = field(default_factory=dict)
-    wrappers: Sequence[Any] = ()
+    env: "EnvLike | None" = None
+    policy: object = None
+    env_options: Mapping[str, object] = field(default_factory=dict)
+    wrappers: Sequence[object] = ()
+    reset_options: Mapping[str, object] = field(default_factory=dict)
     deterministic: bool = True
+    batched: bool | None = None
     data: Episodes | PathLike | None = None
-    columns: Mapping[str, Any] | None = None
-    keep: Any = None
+    columns: Columns | None = None
+    keep: Sequence[int] | None = None
+    time_step: float | None = None
     horizon: int | None = None
-    features: Any = None
+    features: FeaturesLike | None = None
+
+    @property
+    def stretch(self) -> slice | None:
+        """The episodes that `keep` leaves."""
+        if (keep := self.keep) is None:
+            return None
+        if not (isinstance(keep, tuple) and len(keep) in (1, 2) and {*map(type, keep)} == {int}):
+            raise ValueError(f"keep={keep!r:.80} must be [FIRST] or [FIRST, STOP], as in [0, -1].")
+        return slice(*[*keep, None][:2])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,33 +142,39 @@ class Recipe:
 
     origin: Origin
     name: str | None = None
-    behavior: Any = "cumulative_reward"
-    bounds: Any = None
-    groups: Any = None
+    behavior: BehaviorsLike = "cumulative_reward"
+    bounds: BoundsLike = None
+    groups: GroupsLike = None
+    simulated: Episodes | PathLike | None = None
 
 
 _GRID_KEYS = [item.name for item in fields(Grid)]
 _ORIGIN_KEYS = [item.name for item in fields(Origin)]
-_CASE_KEYS = [*_ORIGIN_KEYS, "name", "behavior", "bounds", "groups", *_PLURALS]
-_KINDS: dict[str, tuple[Any, str]] = {
+_CASE_KEYS = [*_ORIGIN_KEYS, *(item.name for item in fields(Recipe)[1:]), "joint"]
+_KINDS: dict[str, tuple[type | UnionType, str]] = {
     "name": (str, "text"),
-    "env_options": (Mapping, "a table"),
-    "columns": (Mapping, "a table"),
     "wrappers": (list | tuple, "a list"),
-    "deterministic": (bool, "true or false"),
-    "data": (str | os.PathLike | Episodes, "a path, or episodes"),
+    **dict.fromkeys(("env_options", "reset_options", "columns"), (Mapping, "a table")),
+    **dict.fromkeys(("deterministic", "batched", "joint"), (bool, "true or false")),
+    **dict.fromkeys(("data", "simulated"), (str | os.PathLike | Episodes, "a path, or episodes")),
 }
 
 
-def read_settings(given: Mapping[str, Any], config: PathLike | None) -> tuple[Grid, list[Recipe]]:
+def read_settings(
+    given: Mapping[str, object], config: PathLike | None
+) -> tuple[Grid, list[Recipe]]:
     """Combine the arguments that were `given` with a file's settings, over which they win."""
-    table, cases = ({}, [{}]) if config is None else _read_file(Path(config))
+    table: Table = {}
+    cases = [table.copy()]
+    if config is not None:
+        table, cases = read_tables(Path(config), _GRID_KEYS, _CASE_KEYS)
     given = dict(given)
     if "env" in given or "data" in given:
         cases = [{}]
         for key in ("env", "data", "name", *(_OF_AN_ENV if "data" in given else _OF_A_LOG)):
             table.pop(key, None)
-    grid = Grid(**{key: value for key, value in (table | given).items() if key in _GRID_KEYS})
+    shared = {key: value for key, value in (table | given).items() if key in _GRID_KEYS}
+    grid = build_settings(Grid, shared, "A study")
     recipes = []
     for case in cases:
         unused = _OF_AN_ENV if "data" in case else _OF_A_LOG if "env" in case else ()
@@ -138,7 +185,7 @@ def read_settings(given: Mapping[str, Any], config: PathLike | None) -> tuple[Gr
     return grid, recipes
 
 
-def _recipes(case: dict[str, Any]) -> list[Recipe]:
+def _recipes(case: Table) -> list[Recipe]:
     """Return one recipe for each combination of env or log, policy and behaviour."""
     if isinstance(case.get("env"), Episodes):
         case["data"] = case.pop("env")
@@ -157,15 +204,21 @@ def _recipes(case: dict[str, Any]) -> list[Recipe]:
     listed = {
         key: _listed(key, case[key]) for key in ("env", "data", "policy", "behavior") if key in case
     }
-    _check_cases(int(np.prod([len(values) for values in listed.values()], dtype=float)))
+    if case.get("joint") is True and "behavior" in listed:
+        listed["behavior"] = [listed["behavior"]]
+    _check_cases(math.prod(map(len, listed.values())))
     recipes = []
     for values in itertools.product(*listed.values()):
         one = case | dict(zip(listed, values, strict=True))
+        if isinstance(one.get("data"), pd.DataFrame):
+            raise ValueError("data= is a DataFrame. Give read_episodes(frame) in its place.")
         for key, (kind, wanted) in _KINDS.items():
             if key in one and not isinstance(one[key], kind):
                 raise ValueError(f"{key}={one[key]!r:.80} must be {wanted}.")
-        origin = Origin(**{key: one.pop(key) for key in _ORIGIN_KEYS if key in one})
-        recipes.append(Recipe(origin=origin, **one))
+        one.pop("joint", None)
+        origin = {key: one.pop(key) for key in _ORIGIN_KEYS if key in one}
+        one["origin"] = build_settings(Origin, origin, "A study")
+        recipes.append(build_settings(Recipe, one, "A study"))
     return recipes
 
 
@@ -173,58 +226,16 @@ def _check_cases(count: int) -> None:
     check_count("The number of envs times policies times behaviors", count, most=MAX_CASES)
 
 
-def _read_file(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    table = _table(read_toml(path), [*_GRID_KEYS, *_CASE_KEYS, "case"], str(path), path.parent)
-    cases = table.pop("case", [{}])
-    if not (cases and isinstance(cases, list) and all(isinstance(one, dict) for one in cases)):
-        raise ValueError(f"{path}: each case must begin with [[case]]. See envs/study.toml.")
-    return table, [
-        _table(case, _CASE_KEYS, f"Case {number} of {path}", path.parent)
-        for number, case in enumerate(cases, 1)
-    ]
-
-
-def _table(typed: Mapping[str, Any], keys: list[str], where: str, folder: Path) -> dict[str, Any]:
-    """Check the keys, and make the files that they name relative to the study file."""
-    table = known_keys(typed, keys, where)
-    for plural, key in _PLURALS.items():
-        if plural in table:
-            if key in table:
-                raise ValueError(f"{where} sets both {key} and {plural}. Keep one.")
-            table[key] = table.pop(plural)
-    for key in table.keys() & {"env", "data", "policy", "behavior", "features", "groups"}:
-        table[key] = _beside(folder, table[key], is_path=key == "data")
-    if "wrappers" in table:
-        table["wrappers"] = _beside(folder, table["wrappers"], is_path=False)
-    return table
-
-
-def _beside(folder: Path, value: Any, *, is_path: bool) -> Any:
-    if isinstance(value, list):
-        return [_beside(folder, item, is_path=is_path) for item in value]
-    if isinstance(value, dict) and "wrapper" in value:
-        return value | {"wrapper": _beside(folder, value["wrapper"], is_path=False)}
-    if not isinstance(value, str):
-        return value
-    if not is_path and (saved := SAVED_AGENT.fullmatch(value)):
-        agent, statistics = saved.groups()
-        if statistics and statistics.lower() != "none":
-            statistics = _beside(folder, statistics, is_path=True)
-        return ":".join(filter(None, (_beside(folder, agent, is_path=True), statistics)))
-    if is_path or ".py:" in value or value.lower().endswith(".toml"):
-        return str(folder / Path(value).expanduser())
-    return value
-
-
-def _listed(name: str, value: Any) -> list[Any]:
+def _listed(name: str, value: object) -> list[object]:
     """Return a list as it is, and anything else as a list of one."""
-    several = isinstance(value, list | tuple | range | np.ndarray)
-    if several and len(value) == 0:
+    if not isinstance(value, list | tuple | range | np.ndarray):
+        return [value]
+    if len(value) == 0:
         raise ValueError(f"{name} is empty. Give at least one, or leave it out.")
-    return list(value) if several else [value]
+    return list(value)
 
 
-def _distinct(name: str, value: Any, check: Callable[[Any], Any]) -> set[Any]:
+def _distinct(name: str, value: object, check: Callable[[object], Value]) -> set[Value]:
     values = {check(item) for item in _listed(name, value)}
     check_count(f"The number of {name}", len(values), most=MAX_LEVELS)
     return values

@@ -48,6 +48,7 @@ def write_log(path, *, cut=0):
     frame[: len(frame) - cut].to_csv(path, index=False)
 
 
+@pytest.mark.slow
 def test_a_study_prints_the_tally_beside_the_means_and_writes_its_files(cli):
     outcome = cli("study", "--env", "tamarisk", "--deltas", "0.2,0.01", "--sizes", 40, 80, *SMALL)
     assert outcome.code == 0
@@ -67,6 +68,7 @@ def test_a_study_prints_the_tally_beside_the_means_and_writes_its_files(cli):
     pd.testing.assert_frame_equal(cells[figures], same.cells[figures])
 
 
+@pytest.mark.slow
 def test_json_is_all_that_is_printed_and_holds_a_one_sided_band(cli):
     flags = ["--methods", "scaled-sd", "--side", "upper", "--confidence", "none", "--sizes", 40]
     env = ["--env", "Pendulum-v1", "--policy", "random"]
@@ -81,6 +83,7 @@ def test_json_is_all_that_is_printed_and_holds_a_one_sided_band(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_file_lists_envs_policies_behaviours_and_a_log(cli):
     Path("plans").mkdir()
     Path("plans/study.toml").write_text(FILE)
@@ -96,6 +99,7 @@ def test_a_file_lists_envs_policies_behaviours_and_a_log(cli):
     assert Path("s/report.html").read_text().count('class="verdict') == 9
 
 
+@pytest.mark.slow
 def test_a_log_sets_its_own_sizes(cli):
     write_log("log.csv")
     flags = ["--data", "log.csv", "--column", "reward=profit", "--deltas", 0.2, "--jobs", 1]
@@ -109,6 +113,7 @@ def test_a_log_sets_its_own_sizes(cli):
     assert "other settings" in cli("study", *flags, "--keep", "1:", "--out", "s", "--resume").err
 
 
+@pytest.mark.slow
 def test_a_log_that_was_cut_off_is_refused_until_a_horizon_or_keep_leaves_that_out(cli):
     write_log("log.csv", cut=1)
     log = 'data = "log.csv"\ncolumns = { reward = "profit" }\n'

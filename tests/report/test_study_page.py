@@ -6,6 +6,8 @@ from mdp_guarantees.report import study_text
 from mdp_guarantees.report.study_plots import coverage_chart, width_chart
 from mdp_guarantees.report.style import figure_bytes
 
+pytestmark = pytest.mark.slow
+
 NAME = "<img src=x onerror=document.title=1> & $^$"
 GRID = {"horizon": 3, "deltas": [0.2, 0.1, 0.01], "sizes": [100, 200], "n_test": 1000}
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mdp_guarantees.stats.ranks import conformal_rank
-from mdp_guarantees.studies.interval import mean_coverage_interval
+from mdp_guarantees.studies.interval import largest_jump, mean_coverage_interval
 from mdp_guarantees.studies.splits import Splits
 
 POOLS = 400
@@ -36,17 +36,23 @@ def simulate(chances, design, confidence, *, repeats=20, fixed=False):
     draws = [splits.draw(size, repeat) for repeat in range(repeats)]
     calibration, test = map(np.array, zip(*draws, strict=True))
     rng, t = np.random.default_rng(0), stats.t.ppf(0.975, repeats - 1)
-    held = plain = 0
+    held = plain = width = 0
     for _ in range(POOLS):
         pool = np.searchsorted(below, rng.random(n_pool)).astype(np.int32)
         edges = edge if fixed else np.partition(pool[calibration], rank - 1)[:, rank - 1, None]
         coverages = (pool[test] <= edges).mean(axis=1)
+        jump = 0 if fixed else np.mean([largest_jump(pool[rows], 0.1) for rows in calibration[:5]])
         low, high = mean_coverage_interval(
-            coverages, target=0.9, size=size, n_test=n_test, n_pool=n_pool
+            coverages, target=0.9, size=size, n_test=n_test, n_pool=n_pool, jump=jump
         )
         held += low <= truth <= high
+        width += (high - low) / POOLS
         plain += abs(coverages.mean() - truth) <= t * coverages.std(ddof=1) / repeats**0.5
-    print(f"\n{design}, confidence {confidence}: {held / POOLS:.3f}, plain t {plain / POOLS:.3f}")
+    print(
+        f"\n{design}, confidence {confidence}: {held / POOLS:.3f}, plain t {plain / POOLS:.3f}",
+        end="",
+    )
+    print(f", width {width:.3f}")
     return held / POOLS, plain / POOLS
 
 
@@ -54,6 +60,7 @@ def simulate(chances, design, confidence, *, repeats=20, fixed=False):
 LEAST = 0.95 - 3 * (0.95 * 0.05 / POOLS) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("design", "repeats"), [(DEFAULT_LARGEST, 20), (SMALL_LOG, 200)])
 def test_the_pools_own_error_is_included_for_a_band_that_calibration_does_not_move(design, repeats):
     held, plain = simulate(SCORES["no ties"], design, None, repeats=repeats, fixed=True)
@@ -61,14 +68,20 @@ def test_the_pools_own_error_is_included_for_a_band_that_calibration_does_not_mo
     assert plain < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.95])
 @pytest.mark.parametrize("design", [DEFAULT_SMALLEST, DEFAULT_LARGEST, SMALL_LOG])
 @pytest.mark.parametrize("scores", SCORES)
 def test_it_holds_the_mean_coverage_of_a_calibrated_band(scores, design, confidence):
     held, _ = simulate(SCORES[scores], design, confidence)
-    # The known weak case: a small pool, and coverage that jumps by a tenth right at the target.
-    weak = design == SMALL_LOG and scores.startswith("two values")
-    assert held >= (0.75 if weak else LEAST)
+    assert held >= LEAST
+
+
+def test_a_jump_is_a_tie_that_begins_near_the_target():
+    assert largest_jump(np.repeat([0, 1], [89, 11]), 0.1) == 0.11
+    assert largest_jump(np.repeat([0, 1], [50, 50]), 0.1) == 0
+    assert largest_jump(np.zeros(100), 0.1) == 0
+    assert largest_jump(np.arange(100), 0.1) == 0.01
 
 
 def test_a_case_worked_by_hand():

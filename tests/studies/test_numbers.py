@@ -50,6 +50,7 @@ def test_no_episode_has_two_roles(largest, n_test, spare, seed, data):
     assert len({*splits.training(largest), *calibration, *test}) == largest + size + n_test
 
 
+@pytest.mark.slow
 def test_no_fit_or_tuning_sees_the_pool_and_no_calibration_sees_its_held_out_episodes(
     episodes, monkeypatch
 ):
@@ -81,6 +82,7 @@ def test_no_fit_or_tuning_sees_the_pool_and_no_calibration_sees_its_held_out_epi
 @pytest.mark.parametrize(
     "options", [{}, {"side": "lower", "groups": lambda start: start[0] > 0, "forest": "shared"}]
 )
+@pytest.mark.slow
 def test_a_cell_is_what_fit_and_evaluate_give_on_the_same_episodes(episodes, options):
     cells = mg.study(episodes, **GRID | {"deltas": 0.2, "sizes": 200}, **options).cells
     calibration, test = (SPLITS.pool[places] for places in SPLITS.draw(200, 3))
@@ -122,6 +124,7 @@ def test_the_summary_and_the_tally_follow_from_the_cells(result):
     assert result.tally["reached"].tolist() == first.tolist()
 
 
+@pytest.mark.slow
 def test_strict_holds_on_average_but_reaches_its_target_in_about_half_of_repeats():
     episodes = mg.collect("tamarisk", 3600, horizon=5)
     noise = replace(episodes, rewards=-np.random.default_rng(0).random((3600, 5)))  # No ties.
@@ -139,26 +142,27 @@ def test_strict_holds_on_average_but_reaches_its_target_in_about_half_of_repeats
 
 
 def test_a_faulty_method_is_called_out(episodes, monkeypatch):
-    real = measuring.calibrate
+    real = measuring.calibrate_level
     monkeypatch.setattr(
-        measuring, "calibrate", lambda spec, *rest: real(replace(spec, delta=0.4), *rest)
+        measuring, "calibrate_level", lambda spec, *rest: real(replace(spec, delta=0.4), *rest)
     )
     result = mg.study(episodes, **GRID | {"deltas": 0.1}, methods="tight")
     verdict = study_text.verdict(*study_text.by_case(result))
     assert verdict.tone == "bad" and "tight in 2 of 2" in verdict.headline
 
 
+@pytest.mark.slow
 def test_no_work_is_done_twice(monkeypatch):
     collected = spy(monkeypatch, Collector, "collect")
-    forests, tight = (spy(monkeypatch, measuring, name) for name in ("fit_forest", "fit_tight"))
+    fits = spy(monkeypatch, measuring, "train_together")
     behaviors = ["reward", "future_reward"]
     result = mg.study("tamarisk", policy=[None, "optimal"], behavior=behaviors, horizon=1, **GRID)
     assert [len(episodes) for _, episodes in collected] == [700]
     assert len(result.settings["cases"]) == 4
-    for fits in (forests, tight):
-        assert sorted(len(arguments[0]) for arguments, _ in fits) == [100] * 4 + [200] * 4
+    assert sorted(len(arguments[0]) for arguments, _ in fits) == [100] * 8 + [200] * 8
 
 
+@pytest.mark.slow
 def test_the_numbers_depend_on_the_seed_and_not_on_the_rest_of_the_grid(episodes, result):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     part = GRID | {"deltas": 0.2, "sizes": 200, "repeats": 2, "methods": ["strict", "tight"]}

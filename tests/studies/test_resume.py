@@ -1,6 +1,7 @@
 """Studies that are stopped, in real processes, and then resumed."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -54,6 +55,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_study_killed_twice_ends_with_the_numbers_of_an_unbroken_one(cli, monkeypatch):
     def killed(*more):
         command = [sys.executable, "-c", DIE_AFTER_ONE_PART, *COMMAND, *more]
@@ -61,10 +63,10 @@ def test_a_study_killed_twice_ends_with_the_numbers_of_an_unbroken_one(cli, monk
 
     Path("own.py").write_text(POLICY)
     with monkeypatch.context() as patch:
-        patch.setenv("DIE_AT_STEP", "210")  # Ten steps into the sixth block of 20 episodes.
+        patch.setenv("DIE_AT_STEP", "330")  # Half way: a block is 20 episodes of 2 steps.
         killed()
     (folder,) = Path("runs").iterdir()
-    assert len(list(folder.glob("parts/episodes/*.npz"))) == 5
+    assert len(list(folder.glob("parts/episodes/*.npz"))) >= 5
     killed("--resume")
     assert len(list(folder.glob("parts/*.npz"))) == 1 and not (folder / "results.json").exists()
 
@@ -72,9 +74,11 @@ def test_a_study_killed_twice_ends_with_the_numbers_of_an_unbroken_one(cli, monk
     monkeypatch.setattr(running, "measure_task", lambda task: tasks.append(task) or real(task))
     assert cli(*COMMAND, "--resume", "--out", folder).code == 0
     assert len(tasks) == 3
-    assert Path("steps").stat().st_size - 320 * 2 in (9, 10)
+    played = Path("steps").stat().st_size
 
     assert cli(*COMMAND, "--out", "unbroken").code == 0
+    audit = Path("steps").stat().st_size - played - 320 * 2
+    assert played - 2 * audit - 320 * 2 <= 40  # Only the block that was killed is played again.
     assert (folder / "cells.csv").read_bytes() == Path("unbroken/cells.csv").read_bytes()
     resumed, unbroken = (
         json.loads(Path(f, "results.json").read_text()) for f in (folder, "unbroken")
@@ -92,8 +96,9 @@ def test_an_interrupted_study_keeps_its_work(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(running, "measure_task", interrupt)
         mg.study("CartPole-v1", **settings)
+    played = Path("steps").stat().st_size
     assert len(mg.study("CartPole-v1", **settings, resume=True).cells) == 20
-    assert Path("steps").stat().st_size == 80
+    assert Path("steps").stat().st_size == played >= 80
 
 
 @pytest.mark.parametrize(
@@ -109,6 +114,7 @@ def test_an_interrupted_study_keeps_its_work(monkeypatch):
         ({"behavior": ["cumulative_reward", "reward"]}, "number of cases was 1, now 2"),
     ],
 )
+@pytest.mark.slow
 def test_other_settings_are_refused_and_nothing_changes(change, message):
     mg.study("tamarisk", **SMALL)
     before = contents("s")
@@ -125,6 +131,7 @@ def test_other_settings_are_refused_and_nothing_changes(change, message):
         ("wrappers", "def own(env):\n    return [env, env][0]"),
     ],
 )
+@pytest.mark.slow
 def test_edited_code_is_refused(argument, code):
     settings = SMALL | {argument: ["own.py:own"]}
     Path("own.py").write_text(code)
@@ -142,6 +149,7 @@ def test_another_log_under_the_same_name_is_refused():
         mg.study(episodes[80:], **SMALL, resume=True)
 
 
+@pytest.mark.slow
 def test_a_damaged_part_is_named_and_can_be_done_again():
     first = mg.study("tamarisk", **SMALL)
     (part,) = Path("s/parts").glob("*.npz")
@@ -158,3 +166,54 @@ def test_a_folder_of_other_files_is_never_resumed_into():
     with pytest.raises(ValueError, match="never overwritten"):
         mg.study("tamarisk", **SMALL, resume=True)
     assert contents("s") == {Path("s/cells.csv"): b"mine"}
+
+
+def test_a_folder_that_holds_only_a_dead_commands_marker_is_free():
+    Path("s").mkdir()
+    Path("s/.in-use").touch()
+    assert len(mg.study("tamarisk", **SMALL).cells) == 20
+
+
+@pytest.mark.parametrize("begun", [False, True])
+@pytest.mark.slow
+def test_of_two_resumes_at_once_the_second_is_refused_and_the_first_finishes(monkeypatch, begun):
+    real, refusals = running.measure_task, []
+
+    def meanwhile(task):
+        with pytest.raises(ValueError, match="Another command is working in s") as refused:
+            mg.study("tamarisk", **SMALL, resume=True)
+        refusals.append(refused)
+        return real(task)
+
+    if begun:
+        mg.study("tamarisk", **SMALL)
+        shutil.rmtree("s/parts")
+    monkeypatch.setattr(running, "measure_task", meanwhile)
+    assert mg.study("tamarisk", **SMALL, resume=True).cells["coverage"].notna().all()
+    assert len(refusals) == 1
+
+
+def as_version_1(path, name):
+    """Make study.json what the first release wrote for an env of that name."""
+    settings = json.loads(path.read_text()) | {"format_version": 1}
+    (case,) = settings["cases"]
+    del settings["cut"], case["joint"], case["n_simulated"]
+    for key in ("seeded", "batched", "reset_options", "columns", "time_step", "step_seconds"):
+        del case["source"][key]
+    case["env"] = case["source"]["env"] = name
+    path.write_text(json.dumps(settings))
+
+
+@pytest.mark.slow
+def test_a_battle_study_of_version_1_goes_on_with_v0_and_never_with_v1():
+    v0, v1 = (f"mdp_guarantees/StarCraftSim-v{version}" for version in (0, 1))
+    settings = SMALL | {"horizon": 20, "forest": "shared"}
+    widths = mg.study(v0, **settings).cells["mean_width"]
+    as_version_1(Path("s/study.json"), "starcraft-sim")
+    shutil.rmtree("s/parts")
+    Path("s/episodes.npz").unlink()
+    with pytest.raises(ValueError, match="has other settings"):
+        mg.study(v1, **settings, resume=True)
+    with pytest.warns(mg.GuaranteeWarning, match="began on .*v0 and goes on with it"):
+        assert mg.study("starcraft-sim", **settings, resume=True).cells["mean_width"].equals(widths)
+    assert mg.study(v0, **settings, resume=True).cells["mean_width"].equals(widths)

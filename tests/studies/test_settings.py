@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import mdp_guarantees as mg
-from mdp_guarantees.studies.plan import make_plan, share_out
+from mdp_guarantees.studies.plan import make_plan
 from mdp_guarantees.studies.settings import Grid, read_settings
+from mdp_guarantees.studies.supplies import share_out
 
 EXAMPLE = Path(__file__).parents[2] / "envs" / "study.toml"
 
@@ -94,6 +95,11 @@ def test_a_log_that_is_too_small_is_refused_with_the_number_needed():
         ("env_options = 3", "must be a table"),
         ('[case]\nname = "a"', r"\[\[case\]\]"),
         ("[[case]]\nrepeats = 3", "Case 1 of .* no setting 'repeats'"),
+        ('cut = "drop"', "while-running, miss"),
+        ('joint = "yes"', "true or false"),
+        ("simulated = 3", "a path, or episodes"),
+        ('simulated = "s.npz"\nmethods = ["strict"]', "None of the methods strict .* Add tight"),
+        ("time_step = 0.1", "one or the other"),
         ("sizes = [", "not valid TOML"),
     ],
 )
