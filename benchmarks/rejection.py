@@ -1,6 +1,6 @@
 """Rejection and prediction sets on the UCI data: every results table of the docs.
 
-python benchmarks/rejection.py [guarantees] [sets] [pendigits] [svms] [networks]
+python benchmarks/rejection.py [thresholds] [guarantees] [sets] [pendigits] [svms] [networks]
 """
 
 import itertools
@@ -52,13 +52,13 @@ def missed(model, X, y):
 
 def guarantees():
     X, y, _ = load("satellite")
-    _threshold_guarantees(X, y)
     _set_guarantees(X, y)
     _cascade_guarantees(X, y)
 
 
-def _threshold_guarantees(X, y):
+def thresholds():
     """The rows not trained on are the population, so each threshold's true risk is known."""
+    X, y, _ = load("satellite")
     held, accepted = defaultdict(list), defaultdict(list)
     for seed in range(20):
         fit_X, pool_X, fit_y, pool_y = train_test_split(X, y, train_size=2000, random_state=seed)
@@ -274,7 +274,9 @@ def networks():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (guarantees, sets, pendigits, svms, networks)}
+    parts = {
+        part.__name__: part for part in (thresholds, guarantees, sets, pendigits, svms, networks)
+    }
     if "MDP_GUARANTEES_DATA" not in os.environ or not set(sys.argv[1:]) <= set(parts):
         sys.exit(f"{__doc__}\nMDP_GUARANTEES_DATA must name the folder that holds uci/.")
     for chosen in sys.argv[1:] or parts:

@@ -19,7 +19,7 @@ STEPS_TARGET, RUN_TARGET = 20_000, 3
 
 def stepped(n_episodes):
     """Play through the Gymnasium env, as a user's own loop does. Return the number of steps."""
-    env, steps = gym.make("mdp_guarantees/StarCraftSim-v0", **MATCH), 0
+    env, steps = gym.make("mdp_guarantees/StarCraftSim-v1", **MATCH), 0
     act = env.unwrapped.domain.policy("attack-move")
     for seed in range(n_episodes):
         (observation, info), ended = env.reset(seed=seed), False

@@ -145,6 +145,8 @@ class Source:
             was, used = self.env_id, other.env_id
         elif self._env_identity() == other._env_identity():
             return False
+        elif self.env == other.env and self.env_id != other.env_id:  # A name that moved on.
+            was, used = str(self.env_id), str(other.env_id)
         else:
             was, used = self.env, other.env + " with other settings" * (other.env == self.env)
         warn(
