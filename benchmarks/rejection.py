@@ -247,11 +247,16 @@ def svms():
 
 
 def networks():
-    X, y, _ = load("optdigits")
-    rates, methods = (0.95, 0.9, 0.8), ("selectivenet", "softmax-response", "mc-dropout")
+    for name in ("optdigits", "satellite"):
+        _networks(name)
+
+
+def _networks(name):
+    X, y, _ = load(name)
+    rates, methods = (0.9, 0.8), ("selectivenet", "softmax-response", "mc-dropout")
     risks, accepted = defaultdict(list), defaultdict(list)
-    for seed in range(8):
-        fit_X, new_X, fit_y, new_y = train_test_split(X, y, test_size=2620, random_state=seed)
+    for seed in range(5):
+        fit_X, new_X, fit_y, new_y = train_test_split(X, y, train_size=3000, random_state=seed)
         for method in methods:
             for rate in rates:
                 # A baseline's training does not depend on the accept rate.
@@ -264,7 +269,7 @@ def networks():
                     accepted[method, rate].append(np.mean(scores >= model.threshold_))
                 risks[method, rate].append(wrong[: round(rate * len(wrong))].mean())
     table(
-        "Risk in % at equal accept rates on Optdigits: 8 reshuffles",
+        f"Risk in % at equal accept rates on {name.title()}: 5 reshuffles",
         ["Accept rate", "SelectiveNet", "Softmax response", "MC dropout", "Calibrated rate, %"],
         [
             [f"{r:.0%}", *(mean(risks[m, r], 2) for m in methods), mean(accepted[methods[0], r])]

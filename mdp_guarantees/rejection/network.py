@@ -14,6 +14,7 @@ from torch.nn import functional
 ALPHA = 0.5
 PENALTY = 32.0
 WIDTH = 128
+DAMPING = 100
 DROPOUT_PASSES = 50
 DROPOUTS = {
     nn.Dropout: functional.dropout,
@@ -22,6 +23,17 @@ DROPOUTS = {
     nn.Dropout3d: functional.dropout3d,
 }
 _Drop = Callable[[torch.Tensor, float], torch.Tensor]
+
+
+class _Damped(nn.Linear):
+    """The selector's last layer, slowed so that it cannot saturate before the classifier learns.
+
+    At full speed it drops whole classes in the first steps, and the classifier never learns those.
+    The authors divide by 10, which leaves some runs here in that state.
+    """
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return super().forward(features / DAMPING)
 
 
 class ThreeHeads(nn.Module):
@@ -44,7 +56,7 @@ class ThreeHeads(nn.Module):
         self.classifier = nn.Linear(width, n_classes)
         self.auxiliary = nn.Linear(width, n_classes)
         self.selector = nn.Sequential(
-            nn.Linear(width, WIDTH), nn.ReLU(), nn.BatchNorm1d(WIDTH), nn.Linear(WIDTH, 1)
+            nn.Linear(width, WIDTH), nn.ReLU(), nn.BatchNorm1d(WIDTH), _Damped(WIDTH, 1)
         )
         self.to(example.device)
 

@@ -36,6 +36,14 @@ def test_it_accepts_its_share_and_prefers_easy_rows(method):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_the_selector_does_not_give_up_whole_classes(seed):
+    """Rejecting one of six classes from the start would leave at least a sixth of rows wrong."""
+    model = SelectiveNet(epochs=20, random_state=seed).fit(*blobs(1000, 6, seed, gap=5))
+    assert model.score(*blobs(1000, 6, seed=9, gap=5)) > 0.97
+
+
 class Remembers(torch.nn.Linear):
     def forward(self, rows):
         if self.training:

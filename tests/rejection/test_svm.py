@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from sklearn.svm import SVC
 
 from mdp_guarantees.rejection import CHRSVM, DoubleHingeSVM
@@ -32,6 +33,20 @@ def test_double_hinge_becomes_an_ordinary_svm_at_cost_one_half(kernel):
 def test_chr_rejects_a_band_around_the_boundary():
     model = CHRSVM(kernel="linear", n_components=30, random_state=0).fit(*blobs(400, 2, gap=1))
     assert model.accepts([[2, -1], [0.5, 0.5], [-1, 2]]).tolist() == [True, False, True]
+
+
+def test_chr_reaches_the_least_loss_that_a_linear_programme_finds():
+    X = np.random.default_rng(0).uniform(-1, 1, size=(100, 2))
+    y = np.where(X[:, 1] > 0.4, np.arange(100) % 2, X[:, 0] > 0) * 2 - 1
+    model = CHRSVM(kernel="linear", rejector_kernel="linear", C=1e5, rejector_C=1e5).fit(X, y)
+    f, r = model.decision_function(X), model.accept_scores(X)
+    loss = np.maximum(1 + (r - y * f) / 2, 0.25 * (1 - 2 * r)).clip(0).sum()
+    # The unknowns are f's three coefficients, r's three, and a loss for each row.
+    Z, slack = np.c_[X, np.ones(100)], -np.eye(100)
+    hinges = np.block([[-y[:, None] * Z / 2, Z / 2, slack], [0 * Z, -Z / 2, slack]])
+    bounds = [(None, None)] * 6 + [(0, None)] * 100
+    best = linprog([0] * 6 + [1] * 100, hinges, np.repeat([-1, -0.25], 100), bounds=bounds)
+    assert loss == pytest.approx(best.fun, rel=1e-5)
 
 
 @pytest.mark.parametrize(
