@@ -21,7 +21,7 @@ N_TRAIN, N_CALIBRATION, N_JOBS = 2000, 2000, 2
 LEVELS = [0.05, 0.5, 0.95]
 # The least speed-up for the whole job, and for one start from a loaded model.
 TARGETS = {
-    ("scaled-sd", "per-step"): (2.5, 20),
+    ("scaled-sd", "per-step"): (3, 20),
     ("scaled-sd", "shared"): (None, None),
     ("tight", "shared"): (10, 100),
 }

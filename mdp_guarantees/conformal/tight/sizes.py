@@ -1,22 +1,29 @@
 """How many episodes calibrate a tight band."""
 
 from bisect import bisect_left
+from math import ceil, sqrt
 
 from mdp_guarantees.stats.ranks import conformal_rank, samples_needed
 
 LEAST_TRAINING = 5
 _SHARE = 0.3
+_MOST_SHARE = 0.75
+# The margin for the luck of the split, in standard deviations of a group's count.
+_DEVIATIONS = 3
 # A confidence costs width until about this many episodes calibrate.
 _ENOUGH_FOR_CONFIDENCE = 150
 
 
-def calibration_size(n: int, delta: float, confidence: float | None) -> int:
+def calibration_size(n: int, delta: float, confidence: float | None, rarest: float = 1) -> int:
     """Return how many of `n` episodes should calibrate. It depends on counts alone.
 
     A size is efficient if it is the least at which so many scores may lie above the threshold:
     9, 19, 29, ... at delta 0.1. Any other covers more than was asked, with fewer to train on.
     The result is the efficient size nearest to 30% of `n`, or with a confidence to half of a
     small `n`. It leaves LEAST_TRAINING episodes, unless even the least size does not.
+
+    With groups, `rarest` is the least group's share of the episodes. Chance then decides each
+    group's count, so no size is efficient: enough calibrate for that group to get what it needs.
     """
 
     def spare(size: int) -> int:
@@ -25,6 +32,10 @@ def calibration_size(n: int, delta: float, confidence: float | None) -> int:
     wanted = _SHARE * n
     if confidence is not None:
         wanted = max(wanted, min(n / 2, _ENOUGH_FOR_CONFIDENCE))
+    if rarest < 1:
+        needed = samples_needed(delta, confidence)
+        safe = (needed + _DEVIATIONS * sqrt(needed * (1 - rarest))) / rarest
+        return ceil(max(wanted, min(safe, _MOST_SHARE * n)))
     sizes = range(n - LEAST_TRAINING + 1)
     below = max(spare(min(int(wanted), max(len(sizes) - 1, 0))), 0)
     efficient = (bisect_left(sizes, count, key=spare) for count in (below, below + 1))

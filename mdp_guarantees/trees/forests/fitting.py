@@ -10,7 +10,6 @@ from mdp_guarantees.trees.flat import join_trees
 from mdp_guarantees.trees.forests.forest import (
     KINDS,
     MAX_PER_STEP_VALUES,
-    N_TREES,
     Forest,
     Kind,
     served_columns,
@@ -42,11 +41,10 @@ def fit_forest(
     served = served_columns(kind, columns)
     inner_jobs = n_jobs if len(served) == 1 else 1
     # scikit-learn swaps the global warning filters around each tree. In threads it can leave
-    # them swapped, or find them empty and warn about that.
+    # them swapped.
     with warnings.catch_warnings(record=True):
         parts = in_threads(lambda part: grower.grow(columns[:, part], inner_jobs), served, n_jobs)
-    draws = grower.draws if served else np.ones((N_TREES, len(starts)), dtype=np.uint8)
-    trees = join_trees(parts)
+    trees, draws = join_trees(parts), grower.draws
     return Forest(kind, trees, draws, starts, columns, steps.astype(np.int64), n_jobs=n_jobs)
 
 

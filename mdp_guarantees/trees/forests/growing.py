@@ -1,76 +1,58 @@
-"""Growing trees with quantile-forest, and freezing them to plain arrays."""
-
-from typing import Any
+"""Growing a random forest's trees with scikit-learn, and freezing them to plain arrays."""
 
 import numpy as np
 import sklearn
-from quantile_forest import RandomForestQuantileRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 from mdp_guarantees.trees.compiled import compiled
 from mdp_guarantees.trees.flat import LEAF, MAX_DEPTH, Trees
 from mdp_guarantees.trees.forests.forest import N_TREES
+from mdp_guarantees.trees.threads import batches, in_threads
 
 LEAF_SIZE = 20
-
-
-class _TreesOnly(RandomForestQuantileRegressor):
-    """quantile-forest's trees, without two costs that hold the interpreter lock.
-
-    One is its table of leaves, which pads every node to the largest leaf; `Reader` stands in
-    for it. The other is cloning each tree by inspecting signatures. If a later release drops
-    either hook, fitting is slower and the trees are the same.
-    """
-
-    def _make_estimator(self, append: bool = True, random_state: Any = None) -> Any:
-        settings = {name: getattr(self, name) for name in self.estimator_params}
-        settings["random_state"] = random_state.randint(np.iinfo(np.int32).max)
-        tree = type(self.estimator)(**settings)
-        if append:
-            self.estimators_.append(tree)
-        return tree
-
-    def _get_y_train_leaves(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        return np.zeros((1, 1, self.n_outputs_, 1), dtype=np.int64)
+_TREES_PER_TASK = 10
 
 
 class Grower:
     """Grows sets of trees on the same starts, all from the same bootstrap draws.
 
+    Seeds and draws are those of scikit-learn's forests, so the trees are quantile-forest's. Here
+    they are drawn once for all steps, since that work holds the interpreter lock.
+
     scikit-learn rounds features to float32, which would merge 1e9 and 1e9 + 1. So trees grow
     on each feature's ranks, and their thresholds are then put back in the feature's units.
 
     Attributes:
-        draws: How often each tree drew each episode; set by the first `grow`.
+        draws: How often each tree draws each episode, shape (N_TREES, n_episodes).
     """
 
     def __init__(self, starts: np.ndarray, seed: int) -> None:
-        self.draws = np.empty((0, len(starts)), dtype=np.uint8)
+        n, most = len(starts), np.iinfo(np.int32).max
+        self._seeds = np.random.RandomState(seed % 2**32).randint(most, size=N_TREES)
+        rows = (np.random.RandomState(own).randint(0, n, n) for own in self._seeds)
+        self.draws = np.array([np.bincount(drawn, minlength=n) for drawn in rows], dtype=np.uint8)
         self._starts = starts
-        self._seed = seed % 2**32
-        self._ranks = np.zeros((len(starts), max(starts.shape[1], 1)), dtype=np.float32)
+        self._ranks = np.zeros((n, max(starts.shape[1], 1)), dtype=np.float32, order="F")
         for k, feature in enumerate(starts.T):
             self._ranks[:, k] = np.unique(feature, return_inverse=True)[1]
 
     def grow(self, columns: np.ndarray, n_jobs: int) -> Trees:
         """Return trees for columns that are not constant, shape (n_episodes, n_columns)."""
-        targets = standardised(columns)
-        forest = _TreesOnly(
-            N_TREES,
-            min_samples_leaf=LEAF_SIZE,
-            max_samples_leaf=None,
-            max_depth=MAX_DEPTH,
-            random_state=self._seed,
-            n_jobs=n_jobs,
-        )
-        with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
-            forest.fit(self._ranks, targets if targets.shape[1] > 1 else targets[:, 0])
-        if not len(self.draws):
-            counts = [
-                np.bincount(rows, minlength=len(targets)) for rows in forest.estimators_samples_
-            ]
-            self.draws = np.array(counts, dtype=np.uint8)
+        targets = np.ascontiguousarray(standardised(columns))
 
-        grown = [estimator.tree_ for estimator in forest.estimators_]
+        def grow_some(some: slice) -> list[DecisionTreeRegressor]:
+            fitted, state = [], np.random.RandomState(0)
+            with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
+                for seed, draws in zip(self._seeds[some], self.draws[some], strict=True):
+                    state.seed(seed)  # Far cheaper than making a generator.
+                    tree = DecisionTreeRegressor(
+                        min_samples_leaf=LEAF_SIZE, max_depth=MAX_DEPTH, random_state=state
+                    )
+                    fitted.append(tree.fit(self._ranks, targets, draws, check_input=False))
+            return fitted
+
+        parts = in_threads(grow_some, batches(N_TREES, _TREES_PER_TASK), n_jobs)
+        grown = [estimator.tree_ for part in parts for estimator in part]
         right = np.concatenate([tree.children_right - np.arange(tree.node_count) for tree in grown])
         feature = np.concatenate([tree.feature for tree in grown])
         trees = Trees(

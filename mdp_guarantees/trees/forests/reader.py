@@ -112,29 +112,50 @@ def _read(
     by_block = np.zeros((n_outcomes >> shift) + 1, np.int64)
     met = np.zeros(n_outcomes + 1, np.uint32)
     for i in range(leaves.shape[1]):
-        n_met = total = 0
-        for tree in range(len(leaves)):
-            for place in range(offsets[leaves[tree, i]], offsets[leaves[tree, i] + 1]):
-                met[n_met] = members[place]
-                n_met += weight[members[place]] == 0
-                weight[members[place]] += counts[place]
-                total += counts[place]
+        n_met, total = _pool(leaves[:, i], offsets, members, counts, weight, met)
         for column in range(n_columns):
-            for k in range(n_met):
-                by_rank[ranks[column, met[k]]] = weight[met[k]]
-                by_block[ranks[column, met[k]] >> shift] += weight[met[k]]
+            for outcome in met[:n_met]:
+                rank = ranks[column, outcome]
+                by_rank[rank] = weight[outcome]
+                by_block[rank >> shift] += weight[outcome]
             for level in range(len(levels)):
                 position = levels[level] * (total - 1)
                 low = values[column, _rank_at(int(position), by_rank, by_block, shift)]
                 above = min(int(position) + 1, total - 1)
                 high = values[column, _rank_at(above, by_rank, by_block, shift)]
                 result[level, i, column] = min(low + (high - low) * (position % 1), high)
-            for k in range(n_met):
-                by_rank[ranks[column, met[k]]] = 0
+            for outcome in met[:n_met]:
+                by_rank[ranks[column, outcome]] = 0
             for block in range(len(by_block)):
                 by_block[block] = 0
-        for k in range(n_met):
-            weight[met[k]] = 0
+        for outcome in met[:n_met]:
+            weight[outcome] = 0
+
+
+@compiled()
+def _pool(
+    leaves: np.ndarray,
+    offsets: np.ndarray,
+    members: np.ndarray,
+    counts: np.ndarray,
+    weight: np.ndarray,
+    met: np.ndarray,
+) -> tuple[int, int]:
+    """Add up one start's leaves in `weight`. Return how many outcomes and draws they hold.
+
+    Indices are unsigned, which spares a test for negative ones at every access.
+    """
+    n_met = total = 0
+    for leaf in leaves:
+        first, stop = np.uint64(offsets[leaf]), np.uint64(offsets[leaf + 1])
+        for place in range(first, stop):
+            outcome, count = members[place], counts[place]
+            before = weight[outcome]
+            met[np.uint64(n_met)] = outcome
+            n_met += before == 0
+            weight[outcome] = before + count
+            total += count
+    return n_met, total
 
 
 @compiled()
