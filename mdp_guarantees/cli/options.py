@@ -35,7 +35,7 @@ Behavior = Annotated[
     ),
 ]
 Behaviors = Annotated[
-    str | list[str],
+    Sequence[str],  # One name stays a plain string.
     Parameter(
         help="What to follow: cumulative_reward, reward, future_reward, obs:NAME, obs:INDEX, "
         "info:KEY or file.py:name. Repeat it, or give `obs` for every component of the "

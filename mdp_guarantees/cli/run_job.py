@@ -44,7 +44,7 @@ def choose_methods(
     return method, list(dict.fromkeys([*(names or METHODS), method]))
 
 
-def choose_goal(flags: GoalOptions, own: str | None, followed: str | list[str]) -> Goal:
+def choose_goal(flags: GoalOptions, own: str | None, followed: Sequence[str]) -> Goal:
     """Put limits on their own behaviour, or else the band's, or beside a joint band the return."""
     if flags.at_least is None and flags.at_most is None:
         if own or flags.when != "end":
@@ -82,7 +82,7 @@ class Gathered:
     episodes: Episodes
     simulated: Episodes | None
     sizes: Sizes
-    behavior: str | list[str]
+    behavior: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Job:
 
     source: EpisodeOptions
     simulated: Path | None
-    behavior: str | list[str]
+    behavior: Sequence[str]
     goal: Goal
     specs: Sequence[BandSpec]
     chosen: BandSpec
