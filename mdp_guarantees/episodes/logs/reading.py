@@ -66,18 +66,17 @@ def read_episodes(
         like: A model, a gate or other episodes. The columns, time step and features with which
             its log was read apply here too, as does a fit's horizon, unless others are given.
     """
+    fitted = like if isinstance(like, Fitted) else None
     reading = read_file(
         path,
-        horizon=getattr(like, "horizon", None)
-        if horizon is None and isinstance(like, Fitted)
-        else horizon,
+        horizon=getattr(fitted, "horizon", None) if horizon is None else horizon,
         features=features,
         columns=columns,
         keep=keep,
         time_step=time_step,
         like=_source_of(like),
     )
-    if reading.truncation:
+    if reading.truncation and not (fitted and fitted.card.get("cut")):
         warn(reading.truncation)
     return reading.episodes
 

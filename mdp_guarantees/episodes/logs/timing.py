@@ -131,6 +131,7 @@ def resample(path: str, log: Log, time_step: float) -> Log:
 
     columns = [interpolated(column) for column in log.observations.T]
     bins = (ticks + _SLACK).astype(np.int64) + offsets
+    rate = f" from rows {log.step_seconds:.3g} s apart" if log.step_seconds else ""
     return replace(
         log,
         lengths=lengths,
@@ -141,7 +142,7 @@ def resample(path: str, log: Log, time_step: float) -> Log:
         actions=None if log.actions is None else log.actions[before],
         infos={key: interpolated(values) for key, values in log.infos.items()},
         times=None,
-        notes=[*log.notes, f"The log was resampled to a step of {time_step:g} s."],
+        notes=[*log.notes, f"The log was resampled{rate} to a step of {time_step:g} s."],
     )
 
 
