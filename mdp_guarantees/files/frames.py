@@ -14,6 +14,8 @@ _NAME = "the DataFrame"
 def frame_table(frame: pd.DataFrame) -> Table:
     """Return the table of a DataFrame, which is left as it is. Rows are counted from 0."""
     check_shape(_NAME, *frame.shape)
+    if frame.index.dtype.kind in "mM" and frame.index.name is None:
+        frame = frame.rename_axis("time")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     if not any(cells.dtype.kind in "biuf" and not cells.hasnans for _, cells in frame.items()):

@@ -19,7 +19,6 @@ _KEPT_BYTES = 2**30
 _MOST_PADDING, _FEW_BYTES = 50, 2**27
 
 
-@np.errstate(over="ignore")  # Huge values become infinite in single precision.
 def assemble(
     path: str,
     rows: Log,
@@ -119,6 +118,7 @@ class _Padding:
         self._fill(padded[:, :-1], log.observations)
         return padded
 
+    @np.errstate(over="ignore")  # Huge values become infinite in single precision.
     def _fill(self, padded: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self._full:
             padded[...] = values[self._steps].reshape(padded.shape)
@@ -164,6 +164,7 @@ def _check_rewards(path: str, log: Log) -> None:
         )
 
 
+@np.errstate(over="ignore")
 def _encode(
     path: str, log: Log, features: Callable[..., object] | None
 ) -> tuple[Encoder, np.ndarray]:

@@ -28,8 +28,8 @@ from mdp_guarantees.files.unpacking import FileError
 ARRAY_FILES = re.compile(r"\.(npz|h5|hdf5)$", re.IGNORECASE)
 _DEMO = re.compile(r"(demo|traj|trajectory|episode|ep|rollout|trial|run)[_-]?\d+", re.IGNORECASE)
 _ALL_SUCCEED = (
-    "Every demonstration succeeded. If the recorder dropped the failures, as Isaac Lab's does by "
-    "default, these say nothing of how often the policy fails."
+    "Every demonstration succeeded. If the recorder dropped the failures, as Isaac Lab's "
+    "record_demos.py does, these say nothing of how often the policy fails."
 )
 
 

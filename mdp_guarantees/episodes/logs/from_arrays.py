@@ -61,7 +61,7 @@ def _episodes(name: str, episodes: Iterable[ArrayLike]) -> Sequence[np.ndarray]:
     wanted = f"{name} must be a sequence with an array of numbers for each episode"
     try:
         arrays = [np.asarray(episode) for episode in episodes]
-    except (TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{wanted}: {error}") from error
     if not arrays:
         raise ValueError(f"{wanted}, but is empty.")

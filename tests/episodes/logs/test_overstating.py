@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def said(log, **options):
     with warnings.catch_warnings(record=True, action="always") as caught:
         mg.read_episodes(log, **options)
+    assert all(warning.filename == __file__ for warning in caught)
     return " ".join(str(warning.message) for warning in caught)
 
 

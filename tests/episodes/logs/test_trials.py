@@ -93,6 +93,11 @@ def test_resampling_by_hand(clock):
     assert episodes.source.time_step == 0.1
 
 
+def test_a_frames_index_may_be_its_clock():
+    log = UNEVEN.set_index(pd.to_timedelta(UNEVEN.time.to_numpy(), "s")).drop(columns="time")
+    assert mg.read_episodes(log, time_step=0.1).observations[0, 1, 0] == pytest.approx(10)
+
+
 def test_resampling_keeps_returns_and_flags():
     log = UNEVEN.assign(reward=[1, 2, 4, 8], success=[0, 0, 1, 0])
     episodes = mg.read_episodes(log, time_step=0.1)
