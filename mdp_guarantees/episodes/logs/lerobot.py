@@ -85,21 +85,22 @@ def read_lerobot(folder: Path, request: Request) -> Log:
     usable = log.domain is not None and bool(layout["obs"])
     rows, ids = log.orders[FILE_ORDER], log.names
     assert ids is not None
+    shown: list[str] = []
     if request.pictures and layout["obs"] == usual["obs"]:
-        videos = [key for key, feature in info.features.items() if feature.dtype == "video"]
-        cameras = Cameras(folder, pictures, videos, files, index, info.video_path, info.chunks_size)
-        log = replace(
-            log,
-            raw_start=lambda i: cameras.observation(
-                {key: np.atleast_1d(arrays[key][rows[i]]).copy() for key in state}, ids[i], rows[i]
-            ),
-        )
+        cameras = Cameras(folder, files, index, info.video_path, info.chunks_size)
+        shown += [key for key in pictures if cameras.has(key, ids[0])]
+
+        def raw_start(place: int) -> dict[str, np.ndarray]:
+            numbers = {key: np.atleast_1d(arrays[key][rows[place]]) for key in state}
+            return numbers | {key: cameras.first(key, ids[place], rows[place]) for key in shown}
+
+        log = replace(log, raw_start=raw_start)
     return replace(
         log,
         domain=SpaceDomain(parts, single_precision=single) if usable else None,
         step_seconds=float(f"{1 / info.fps:.6g}") if info.fps > 0 else log.step_seconds,
         caveats=[*log.caveats, _unlisted(index, dict(zip(ids, log.lengths, strict=True)))],
-        notes=skipped([] if request.pictures else pictures),
+        notes=skipped([key for key in pictures if key not in shown]),
     )
 
 

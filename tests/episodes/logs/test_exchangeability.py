@@ -12,6 +12,7 @@ from tests.episodes.logs.samples import walks
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+@pytest.mark.slow
 def test_exchangeable_logs_seldom_raise_a_warning():
     rng, repeats = np.random.default_rng(0), 1000
     alarms = 0
@@ -28,6 +29,7 @@ def test_a_drift_of_one_deviation_over_300_episodes_is_mostly_found():
     assert sum(map(bool, found)) >= 80  # The test's z is about 4.8, against a threshold of 3.5.
 
 
+@pytest.mark.slow
 def test_learning_is_warned_of_until_those_episodes_are_left_out(read):
     log = walks(200)
     log["reward"] -= 5 * (log.episode < 60)

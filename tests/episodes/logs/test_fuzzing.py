@@ -31,6 +31,7 @@ SAMPLES = {
 PIECES = [b"9" * 400, b"\n", b"\xff", b"", *b', ; " nan 1e308 -1 null [1,2] {} step #'.split()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAMPLES)
 def test_damage(read, form):
     rng, sample, refused = random.Random(0), SAMPLES[form](), 0

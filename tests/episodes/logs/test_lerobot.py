@@ -129,9 +129,9 @@ def test_images_are_decoded_only_for_a_features_function(write, monkeypatch):
     def features(observation):
         return [observation["observation.state"][0], observation["observation.image"].mean()]
 
-    assert mg.read_episodes(folder, features=features).starts.tolist() == [[0.5, 0], [6.5, 30]]
-    with pytest.raises(ValueError, match="has no video"):
-        mg.read_episodes(folder, features=lambda observation: observation["observation.side"])
+    episodes = mg.read_episodes(folder, features=features)
+    assert episodes.starts.tolist() == [[0.5, 0], [6.5, 30]]
+    assert "skipped: observation.side." in episodes.source.note
     monkeypatch.delattr(Image, "open")
     assert "observation.image, observation.side" in mg.read_episodes(folder).source.note
 

@@ -83,6 +83,7 @@ def test_arrays_and_tables(robots, name, lengths, total):
     assert episodes.starts.shape[1] == (3 if "pendulum" in name else 4)
 
 
+@pytest.mark.slow
 def test_every_row_of_the_double_pendulum_is_kept(robots):
     folders = list(robots.glob("double_pendulum/*_*"))
     assert len(folders) == 7

@@ -60,6 +60,7 @@ def test_parquet(read, frame):
     assert is_clean(read(frame.to_parquet(), "log.parquet"))
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(
     rewards=st.lists(
