@@ -19,7 +19,7 @@ from mdp_guarantees.operations.gate.familiarity import (
     bound_missed_alarms,
 )
 from mdp_guarantees.operations.gate.gate import Gate
-from mdp_guarantees.operations.gate.sizes import are_few, training_sizes
+from mdp_guarantees.operations.gate.sizes import training_sizes
 from mdp_guarantees.operations.gate.spec import MISS_RATE, GateSpec
 from mdp_guarantees.operations.gate.threshold import calibrate_threshold, threshold_sequence
 from mdp_guarantees.operations.gate.training import Trials, train_chance
@@ -103,12 +103,7 @@ def fit_gate(
     def scores(trials: Trials) -> np.ndarray:
         return np.where(check.flags(trials.starts), -np.inf, learnt.model.predict(trials.starts))
 
-    sequence = None
-    if not are_few(len(real), spec.risk):
-        scale = len(calibration) / n_train
-        sequence = threshold_sequence(
-            scores(training), learnt.chances, training.reached, scale, spec
-        )
+    sequence = threshold_sequence(scores(training), learnt.chances, len(calibration), spec)
     tested = scores(calibration)
     chances, reached = tested[tested >= spec.floor], calibration.reached[tested >= spec.floor]
     threshold = calibrate_threshold(chances, reached, sequence, spec)

@@ -10,17 +10,12 @@ from mdp_guarantees.stats.ranks import nearest_offer, samples_needed
 LEAST_TRAINING = 20
 _FIRST_SHARE, _LARGEST_SHARE = 0.25, 0.45
 # Under this many failures allowed among all episodes, proving costs more power than learning.
-_FEW_FAILURES = 70
+_FEW_FAILURES = 150
 
 
 def episodes_needed(risk: float, confidence: float | None) -> int:
     """Return the fewest episodes for a gate. With just so many, no calibration start may fail."""
     return samples_needed(risk, confidence) + LEAST_TRAINING
-
-
-def are_few(n: int, risk: float) -> bool:
-    """Say whether n episodes are a small sample for this risk."""
-    return n * risk < _FEW_FAILURES
 
 
 def training_sizes(n: int, spec: GateSpec) -> tuple[int, int]:
@@ -46,5 +41,5 @@ def training_sizes(n: int, spec: GateSpec) -> tuple[int, int]:
             total,
         )
     # Missed alarms are certified the better, the more ordinary starts there are to compare with.
-    frugal = are_few(n, risk) and not spec.deploys
+    frugal = n * risk < _FEW_FAILURES and not spec.deploys
     return min(max(int(_FIRST_SHARE * n), known), most) if frugal else most, most

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from mdp_guarantees.operations.gate.spec import GateSpec
+from mdp_guarantees.rejection.small_sample import MAX_ERRORS
 from mdp_guarantees.rejection.thresholds import find_threshold
 from mdp_guarantees.stats.ranks import samples_needed
 
@@ -40,28 +41,25 @@ def calibrate_threshold(
 
 
 def threshold_sequence(
-    scores: np.ndarray, chances: np.ndarray, reached: np.ndarray, scale: float, spec: GateSpec
-) -> np.ndarray:
-    """Return the thresholds to test, strictest first, from training episodes alone.
+    scores: np.ndarray, chances: np.ndarray, n_calibration: int, spec: GateSpec
+) -> np.ndarray | None:
+    """Return the thresholds to test, strictest first, from training episodes alone; or None.
 
-    Testing stops at the first failure, and a very strict threshold fails merely because it
-    accepts too few starts to prove anything. So the sequence opens with the threshold that is
-    likeliest to pass: the one whose expected risk is the most standard errors under the target.
+    A sequence tests each at the whole confidence, but stops at the first failure, and a very
+    strict threshold fails merely because it accepts too few starts to prove anything. So it opens
+    at half of the starts that are expected to meet the risk. Where that is too few, or all are
+    expected to, there is no safe place to open, and it is better to pay for trying every threshold.
 
     Args:
         scores: What the gate compares with a threshold, shape (n_train,).
         chances: Each episode's chance of success, estimated without it.
-        reached: Whether it succeeded.
-        scale: The number of calibration episodes for each of these.
     """
-    order = np.argsort(-scores, kind="stable")
-    descending = scores[order]
-    # Steps grow as the noise in a count does, with its square root.
-    places = (np.linspace(0, 1, _CANDIDATES) ** 2 * (len(scores) - 1)).astype(int)
-    grid = np.unique(np.maximum(np.append(descending[places], 0), spec.floor))[::-1]
-    accepted = np.searchsorted(-descending, -grid, side="right")
-    expected = accepted * scale
-    failures = np.maximum(np.cumsum(1 - chances[order]), np.cumsum(~reached[order]))
-    room = (spec.risk - failures[accepted - 1] / np.maximum(accepted, 1)) * np.sqrt(expected)
-    enough = expected - 2 * np.sqrt(expected) >= samples_needed(spec.risk, spec.confidence)
-    return grid[np.where(enough, room, -np.inf).argmax() :] if enough.any() else grid[-1:]
+    risks = np.cumsum(np.sort(1 - chances)) / np.arange(1, len(chances) + 1)
+    safe = np.mean(risks <= spec.risk)
+    opening = min(safe / 2, np.mean(scores >= spec.floor))
+    least = 2 * samples_needed(spec.risk, spec.confidence) / n_calibration
+    if (safe == 1 or opening < least) and spec.risk * n_calibration <= MAX_ERRORS:
+        return None
+    places = np.linspace(min(max(opening, least), 1), 1, _CANDIDATES) * (len(scores) - 1)
+    grid = np.append(np.sort(scores)[::-1][places.astype(int)], 0)
+    return np.unique(np.maximum(grid, spec.floor))[::-1]

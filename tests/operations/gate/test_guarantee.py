@@ -40,8 +40,8 @@ def test_it_opens_on_just_so_many_failures_as_the_binomial_allows(n, confidence)
         return int(binom.ppf(error, len(held_out), 0.1)) - 1
 
     assert not opens(most(1 - confidence) + 1)
-    # A small sample pays for trying every threshold, but less than a union bound would.
-    assert opens(most((1 - confidence) / (1 if n == 900 else 15)))
+    # It pays for trying every threshold, but less than a union bound would.
+    assert opens(most((1 - confidence) / 15))
 
 
 @pytest.mark.parametrize(("confidence", "rows"), [(0.95, 29), (0.99, 44)])
