@@ -18,7 +18,7 @@ from .evaluation.planner import Plan as Plan
 from .evaluation.planner import plan as plan
 from .operations.forecast.fitting import fit_forecaster as fit_forecaster
 from .operations.forecast.forecaster import Forecaster as Forecaster
-from .operations.forecast.forecaster import ForecastRecord as ForecastRecord
+from .operations.forecast.record import ForecastRecord as ForecastRecord
 from .operations.gate.answers import Decision as Decision
 from .operations.gate.answers import GateRecord as GateRecord
 from .operations.gate.fitting import fit_gate as fit_gate

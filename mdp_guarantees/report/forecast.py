@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
+from mdp_guarantees.conformal.cut import holds
 from mdp_guarantees.episodes.record import Episode, as_episodes
 from mdp_guarantees.operations.forecast.forecaster import Forecaster
 from mdp_guarantees.report import style
@@ -29,14 +29,14 @@ def plot_forecast(forecaster: Forecaster, episode: Episode, ax: Axes | None = No
         raise ValueError(
             f"A forecast shows one episode; got {len(episodes)}. Pass one, such as test[0]."
         )
-    actual, ax = forecaster._behaviors(episodes)[0], style.new_axes(ax)
+    ((actual,), slack), ax = forecaster._values(episodes), style.new_axes(ax)
     steps, side = np.arange(1, forecaster.horizon + 1), forecaster.card["side"]
     issues = [step for step in forecaster.steps if step < episodes.lengths[0]]
     labelled = np.linspace(0, len(issues) - 1, _MOST_LABELS).round()
     outside = np.zeros(len(steps), dtype=bool)
     for index, issue in enumerate(issues):
         band, shown = forecaster.predict(episodes, step=issue), slice(max(issue - 1, 0), None)
-        outside |= ~band.contains(actual)[0]
+        outside |= ~holds(band.lower - slack, actual, band.upper + slack, "while-running")[0]
         lower = np.minimum(band.median, band.upper) if side == "upper" else band.lower
         upper = np.maximum(band.median, band.lower) if side == "lower" else band.upper
         label = f"Issued after step {issue}" if issue else "Issued at the start"
@@ -67,7 +67,7 @@ def _annotate(ax: Axes, forecaster: Forecaster, start: str) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     ax.margins(x=0.01)
     ax.legend(fontsize=8, framealpha=0.85, edgecolor="none")
-    caption = " ".join((forecaster.promise, AVERAGE_OVER_STARTS, *forecaster.notes))
+    caption = " ".join((forecaster.promise, forecaster._card.scope, *forecaster.notes))
     ax.annotate(
         textwrap.fill(style.plain(caption), 105),
         (0.5, 0),

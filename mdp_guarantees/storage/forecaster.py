@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
-from mdp_guarantees.storage.archive import Format
+from mdp_guarantees.storage.archive import Format, RawHeader
 from mdp_guarantees.storage.card import CardKeys, Count, Probability, card_to_2
 
 
@@ -12,6 +12,7 @@ class SpecKeys(TypedDict):
     delta: Probability
     confidence: Probability | None
     side: Literal["both", "lower", "upper"]
+    cut: Literal["while-running", "miss"] | None
 
 
 class StageKeys(TypedDict):
@@ -27,4 +28,9 @@ class ForecasterKeys(TypedDict):
     card: CardKeys
 
 
-FORECASTER = Format("forecaster", ForecasterKeys, [card_to_2])
+def _to_2(header: RawHeader) -> None:
+    card_to_2(header)
+    header["spec"]["cut"] = None
+
+
+FORECASTER = Format("forecaster", ForecasterKeys, [_to_2])

@@ -1,4 +1,6 @@
+import functools
 import json
+import operator
 
 import numpy as np
 import pytest
@@ -121,3 +123,31 @@ def test_a_missing_or_misshapen_array_is_refused(path, tmp_path):
 def test_a_header_that_no_fit_writes_is_refused(saved, tmp_path, kind, header):
     with pytest.raises(ValueError, match="is damaged"):
         mg.load(rewrite(saved[kind][1], tmp_path / "wrong.npz", header))
+
+
+def places(value, place=()):
+    """Yield the place of everything in a header, but for its card, which a model's tests fuzz."""
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in (pair for pair in items if pair[0] != "card"):
+        yield (*place, key)
+        if isinstance(item, dict | list):
+            yield from places(item, (*place, key))
+
+
+@pytest.mark.slow
+def test_a_header_value_of_another_type_is_refused_or_harmless(path, river, tmp_path):
+    with np.load(path) as file:
+        text = file["header"].tobytes()
+    refused = 0
+    for *route, last in places(json.loads(text)):
+        for wrong in (None, True, -1, "text", [[1]], {"a": 1}):
+            header = json.loads(text)
+            functools.reduce(operator.getitem, route, header)[last] = wrong
+            try:
+                loaded = mg.load(rewrite(path, tmp_path / "wrong.npz", header))
+            except ValueError as error:
+                assert "wrong.npz" in str(error)
+                refused += 1
+            else:
+                assert loaded.promise and loaded.evaluate(river[1][:5]).n_episodes == 5
+    assert refused > 80

@@ -3,45 +3,24 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from mdp_guarantees.conformal.cut import Cut, holds
 from mdp_guarantees.conformal.envelope import Band, Bounds
 from mdp_guarantees.conformal.spec import BandSpec
-from mdp_guarantees.conformal.tight import tight_from_arrays
 from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.fitted import Fitted
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.files.output import PathLike
+from mdp_guarantees.operations.forecast.record import ForecastRecord
 from mdp_guarantees.operations.forecast.stages import Situation, Stage
-from mdp_guarantees.stats import binomial
-from mdp_guarantees.stats.levels import percent
-from mdp_guarantees.storage.archive import (
-    Arrays,
-    as_damage,
-    nest,
-    require,
-    unnest,
-)
+from mdp_guarantees.storage.archive import Arrays, as_damage, nest, require, unnest
 from mdp_guarantees.storage.forecaster import FORECASTER, ForecasterKeys, SpecKeys
 
-
-@dataclass(frozen=True, kw_only=True)
-class ForecastRecord:
-    """A forecaster's record on held-out episodes.
-
-    Attributes:
-        rate: The share of episodes that stayed inside every band issued for them.
-        interval: The exact two-sided 95% binomial interval on that share.
-        final_widths: For each step of issue, the mean width of the band at the horizon.
-    """
-
-    rate: float
-    interval: tuple[float, float]
-    final_widths: dict[int, float]
-    n_episodes: int
+#: Its one signed score lets all issues share a threshold.
+METHOD = "tight"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,18 +58,19 @@ class Forecaster(Fitted):
         return self._spec.confidence
 
     @property
+    def cut(self) -> Cut | None:
+        """How episodes that were stopped before the horizon count."""
+        return self._spec.cut
+
+    @property
     def promise(self) -> str:
         """The guarantee in plain words."""
-        over = "On average over calibration sets"
-        if self.confidence is not None:
-            over = f"With {percent(self.confidence)} confidence over the calibration set"
-        return (
-            f"{over}, in at least {percent(1 - self.delta)} of episodes the "
-            f"{self._behavior.title} stays inside all of the bands issued at steps "
-            f"{', '.join(map(str, self.steps))}, each up to step {self.horizon}."
-        )
+        source, issues = self._card.source, ", ".join(map(str, self.steps))
+        among = f" that begin with {source.reset_words}" if source and source.reset_options else ""
+        promise = self._spec.promise(f"the {self._behavior.title} stays", self.horizon, among)
+        return f"{promise} That holds for all of the bands issued at steps {issues} together."
 
-    def predict(self, episodes: Any, *, step: int = 0) -> Band:
+    def predict(self, episodes: object, *, step: int = 0) -> Band:
         """Return the band issued after `step` steps, shape (n, horizon), using no later step.
 
         What is already known has width 0: the steps taken, and all of an episode that has ended.
@@ -103,40 +83,31 @@ class Forecaster(Fitted):
                 f"step={step!r} is not one that the guarantee covers: "
                 f"{', '.join(map(str, self.steps))}. Fit the forecaster with that step."
             )
-        stage = self._stages[step]
-        if step == 0:
-            situation = Situation.at_start(self._card.starts(episodes), self.horizon)
-        elif isinstance(episodes, Episode | Episodes):
-            seen = self._card.aligned(as_episodes(episodes))
-            situation = Situation.after(stage.step, seen, self._behavior, self.horizon)
-        else:
+        if step > 0 and not isinstance(episodes, Episode | Episodes):
             raise ValueError(
                 f"A forecast at step {step} needs episodes, not starts. During a live episode, "
                 "give the forecaster to Monitor or Watcher and read its .forecast."
             )
-        band = Band(*(situation.values.copy() for _ in range(3)))
-        if situation.running.any():
-            bounds = self._bounds[0][stage.step :], self._bounds[1][stage.step :]
-            rest = stage.envelope(situation).widen(np.array(self._beta), bounds)
-            for name, values in vars(rest).items():
-                getattr(band, name)[situation.running, stage.step :] = values
-        return band
+        starts = self._card.new_starts(episodes)
+        seen = episodes if step > 0 and isinstance(episodes, Episode | Episodes) else None
+        return self._issue(starts if seen is None else as_episodes(seen), step)
 
     def evaluate(self, episodes: Episodes) -> ForecastRecord:
         """Measure it on episodes that its fit did not see; any that it saw are refused."""
-        episodes = as_episodes(episodes)
-        self._card.check_held_out(episodes)
-        behaviors = self._behaviors(episodes)
+        episodes, card = as_episodes(episodes), self._card
+        foreign = card.check_held_out(episodes)
+        card.warn_if_far(card.starts(episodes))
+        values, slack = self._values(episodes)
         covered, widths = np.ones(len(episodes), dtype=bool), {}
         for step in self.steps:
-            band = self.predict(episodes, step=step)
-            covered &= band.contains(behaviors).all(axis=1)
-            widths[step] = float((band.upper - band.lower)[:, -1].mean())
-        return ForecastRecord(
-            rate=float(covered.mean()),
-            interval=binomial.interval(int(covered.sum()), len(covered)),
-            final_widths=widths,
-            n_episodes=len(covered),
+            rows, widths[step] = np.flatnonzero(episodes.lengths > step), np.empty(0)
+            if len(rows):
+                band = self._issue(episodes[rows], step)
+                edges = band.lower - slack[rows], band.upper + slack[rows]
+                covered[rows] &= holds(edges[0], values[rows], edges[1], self.cut)[:, step:].all(1)
+                widths[step] = band.upper[:, -1] - band.lower[:, -1]
+        return ForecastRecord.of(
+            covered, widths, self._spec, n_calibration=card.n_calibration, guaranteed=not foreign
         )
 
     def save(self, path: PathLike) -> None:
@@ -153,20 +124,43 @@ class Forecaster(Fitted):
             arrays |= nest(f"stages/{stage.step}", stage.shape.to_arrays())
         FORECASTER.write(path, header, arrays)
 
-    def _behaviors(self, episodes: Episodes) -> np.ndarray:
-        return self._behavior(self._card.aligned(episodes.shorten(self.horizon)))
+    def _issue(self, known: np.ndarray | Episodes, step: int) -> Band:
+        """`predict`, with no warnings, for features or episodes."""
+        if step > 0 and isinstance(known, Episodes):
+            situation = Situation.after(
+                step, self._card.aligned(known), self._behavior, self.horizon
+            )
+        else:
+            situation = Situation.at_start(self._card.starts(known), self.horizon)
+        band = Band(*(situation.values.copy() for _ in range(3)))
+        if situation.running.any():
+            bounds = self._bounds[0][step:], self._bounds[1][step:]
+            rest = self._stages[step].envelope(situation).widen(np.array(self._beta), bounds)
+            for name, values in vars(rest).items():
+                getattr(band, name)[situation.running, step:] = values
+        return band
+
+    def _values(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        """Return the behaviour, (n, horizon), and how far rounding alone may have moved it."""
+        values = self._card.values(episodes, self.horizon, self.cut)
+        return values[..., 0], self._card.slack(episodes, values)[..., 0]
 
     def _settings(self) -> dict[str, object]:
         return {**self._level(), "steps": list(self.steps), "horizon": self.horizon}
 
     def _level(self) -> SpecKeys:
-        return {"delta": self.delta, "confidence": self.confidence, "side": self._spec.side}
+        return {
+            "delta": self.delta,
+            "confidence": self.confidence,
+            "side": self._spec.side,
+            "cut": self.cut,
+        }
 
 
 def unpack_forecaster(header: ForecasterKeys, arrays: Arrays, card: Card) -> Forecaster:
     """Undo `Forecaster.save`."""
     with as_damage():
-        spec = BandSpec(method="tight", **header["spec"])
+        spec = BandSpec(method=METHOD, **header["spec"])
         lower, upper = arrays["bounds"]
     require(lower.ndim == 1 and lower.dtype == float, "its bounds are misshapen")
     require((lower <= upper).all(), "its bounds are out of order")
@@ -175,16 +169,16 @@ def unpack_forecaster(header: ForecasterKeys, arrays: Arrays, card: Card) -> For
     require(steps[0] == 0 and all(a < b for a, b in pairwise(steps)), "its steps are out of order")
     stages = {}
     for step, entry in zip(steps, header["stages"], strict=True):
-        shape = tight_from_arrays(unnest(f"stages/{step}", arrays))
+        shape = spec.record.learner.rebuild(unnest(f"stages/{step}", arrays), spec.side)
         require(
-            (shape.horizon, shape.side) == (len(lower) - step, spec.side)
+            shape.size[1] == len(lower) - step
             and 0 < entry["scale"] < math.inf
             and entry["relative"] in (False, step > 0),
             f"its band for step {step} does not fit the rest",
         )
         stages[step] = Stage(step, shape, bool(entry["relative"]), float(entry["scale"]))
     fitted = len(card.behaviors), card.n_features
-    require(fitted == (1, stages[0].shape.n_features), "its card is another's")
+    require(fitted == (1, stages[0].shape.size[0]), "its card is another's")
     return Forecaster(
         _spec=spec,
         _stages=stages,

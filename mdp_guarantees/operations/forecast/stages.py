@@ -4,11 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mdp_guarantees.conformal.cut import Cut, score_unseen
 from mdp_guarantees.conformal.envelope import Envelope
-from mdp_guarantees.conformal.tight import TightShape
+from mdp_guarantees.conformal.sample import Sample
+from mdp_guarantees.conformal.shapes.shape import Shape
+from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.conformal.tight import LEAST_TRAINING
+from mdp_guarantees.conformal.training import Training, train
 from mdp_guarantees.episodes.behavior import Behavior
 from mdp_guarantees.episodes.features import check_finite
 from mdp_guarantees.episodes.record import Episodes
+from mdp_guarantees.errors import TooFewError
 from mdp_guarantees.operations.unfinished import as_of, known_values
 
 
@@ -62,6 +68,27 @@ class Situation:
 
 
 @dataclass(frozen=True, eq=False)
+class Played:
+    """Finished episodes, and the sample of their starts and of one behaviour."""
+
+    episodes: Episodes
+    sample: Sample
+    behavior: Behavior
+
+    def going_on(self, step: int) -> np.ndarray:
+        """Return the rows of those that played more than `step` steps."""
+        return np.flatnonzero(self.episodes.lengths > step)
+
+    def at(self, step: int) -> tuple[Situation, np.ndarray]:
+        """Return the situation of those, and their values from then on."""
+        rows, horizon = self.going_on(step), self.sample.n_columns
+        rest = self.sample.behaviors[rows, step:]
+        if step == 0:
+            return Situation.at_start(self.sample.starts[rows], horizon), rest
+        return Situation.after(step, self.episodes[rows], self.behavior, horizon), rest
+
+
+@dataclass(frozen=True, eq=False)
 class Stage:
     """The forecast that is issued after `step` steps, for columns `step` on.
 
@@ -71,15 +98,15 @@ class Stage:
     """
 
     step: int
-    shape: TightShape
+    shape: Shape
     relative: bool
     scale: float
 
     def envelope(self, situation: Situation) -> Envelope:
         """Return the envelope of each running episode, in which beta is the shared one."""
-        if situation.features.shape[1] != self.shape.n_features:
+        if situation.features.shape[1] != self.shape.size[0]:
             raise ValueError("The forecaster does not fit these observations. Fit it again.")
-        raw = self.shape.envelope(situation.features)
+        (raw,) = self.shape.envelopes(situation.features, [0.0], 1)  # One serves every delta.
         base = situation.values[situation.running, self.step - 1, None] if self.relative else 0.0
         return replace(
             raw,
@@ -90,10 +117,43 @@ class Stage:
             upper_scale=raw.upper_scale * self.scale,
         )
 
-    def scores(self, situation: Situation, behaviors: np.ndarray) -> np.ndarray:
-        """Return the least beta that holds the rest of each episode; -inf if it has ended."""
-        scores = np.full(len(behaviors), -np.inf)
-        if situation.running.any():
-            rest = behaviors[situation.running, self.step :]
-            scores[situation.running] = self.envelope(situation).step_scores(rest).max(axis=1)
+    def scores(self, played: Played, cut: Cut | None) -> np.ndarray:
+        """Return the least beta that holds the rest of each episode; -inf if it has no rest."""
+        scores, rows = np.full(len(played.sample), -np.inf), played.going_on(self.step)
+        if len(rows):
+            situation, rest = played.at(self.step)
+            found = self.envelope(situation).step_scores(rest)
+            scores[rows] = score_unseen(found, rest, cut).max(axis=1)
         return scores
+
+
+def train_stage(step: int, training: Played, spec: BandSpec, how: Training) -> Stage:
+    """Learn the shape of the rest of an episode from its state after `step` steps."""
+    if (count := len(training.going_on(step))) < LEAST_TRAINING:
+        raise TooFewError(
+            f"Only {count} training episodes are still running after step {step}, and a forecast "
+            f"from there needs {LEAST_TRAINING}. Choose an earlier step or collect more.",
+            LEAST_TRAINING,
+        )
+    situation, rest = training.at(step)
+    changes = rest - situation.values[:, step - 1, None]
+    spreads = [np.ma.masked_invalid(one).var(axis=0).sum() for one in (changes, rest)]
+    sums = training.behavior.name == "cumulative_reward"
+    relative = step > 0 and bool(sums or spreads[0] < spreads[1])
+    free = np.full(rest.shape[1], np.inf)
+    sample = Sample(
+        starts=situation.features, behaviors=changes if relative else rest, bounds=(-free, free)
+    )
+    return Stage(step, train(sample, spec, how), relative, 1.0)
+
+
+def balanced(stages: list[Stage], balance: Played, spec: BandSpec) -> list[Stage]:
+    """Give the stages units in which their running episodes miss about equally often."""
+    level = 1 - spec.delta / len(stages)
+    found = (stage.scores(balance, "while-running") for stage in stages)
+    running = [scores[np.isfinite(scores)] for scores in found]
+    sizes = np.array([np.quantile(one, level) if len(one) else np.nan for one in running])
+    if not (sizes > 0).any():
+        return stages
+    scales = np.maximum(np.nan_to_num(sizes / np.nanmax(sizes), nan=1.0), 0.1).tolist()
+    return [replace(stage, scale=scale) for stage, scale in zip(stages, scales, strict=True)]

@@ -29,7 +29,7 @@ class Forecasts:
         """Start an episode."""
         start = self._forecaster._card.starts([observation])
         self._trace = Trace(self._source, self._forecaster.horizon, start[0], observation)
-        self.latest = self._forecaster.predict(start)
+        self.latest = self._forecaster._issue(start, 0)
 
     def add(
         self,
@@ -46,4 +46,4 @@ class Forecasts:
         if (step := self._trace.length) in self._forecaster.steps:
             so_far = self._trace.episodes(bool(terminated))
             usable = np.isfinite(so_far.rewards).all() and np.isfinite(so_far.observations).all()
-            self.latest = self._forecaster.predict(so_far, step=step) if usable else None
+            self.latest = self._forecaster._issue(so_far, step) if usable else None
