@@ -13,10 +13,10 @@ from mdp_guarantees.evaluation.start_names import column_title
 from mdp_guarantees.stats import binomial
 
 _FALSE_FINDING = 0.05
-_MOST_KINDS, _MOST_SEARCHED, _LEAST_EPISODES = 3, 3000, 20
+_MOST_SEARCHED, _LEAST_EPISODES = 3000, 20
 _CUTS = np.linspace(0.05, 0.95, 19)
-# In standard errors: what a kind must show in the search, and what a second condition must add.
-_LEAST_EXCESS, _LEAST_GAIN = 2.0, 0.75
+# In standard errors: what each kind must show in the search, and a second condition add.
+_LEAST_EXCESS, _LEAST_GAIN = (2.0, 3.5, 3.5), 0.75
 
 
 @dataclass(frozen=True)
@@ -119,11 +119,11 @@ def _members(rule: Sequence[_Condition], values: np.ndarray) -> np.ndarray:
 def _rules(values: np.ndarray, failed: np.ndarray) -> Iterator[list[_Condition]]:
     """Yield one or two conditions that gather failures, then look among the other starts."""
     searched = values
-    for _ in range(_MOST_KINDS):
+    for least in _LEAST_EXCESS:
         if failed.all() or not failed.any():
             return
         excess, first = _best(values, failed, np.ones(len(failed), dtype=bool))
-        if excess < _LEAST_EXCESS:
+        if excess < least:
             return
         narrower, second = _best(values, failed, first.met(values))
         rule = [first, second] if narrower > excess + _LEAST_GAIN else [first]

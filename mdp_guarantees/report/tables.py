@@ -60,7 +60,8 @@ def methods_table(model: Model, results: Mapping[str, Result]) -> TextTable:
         if isinstance(result, Coverage):
             size, value = size_of(result, model.side)
             if len(result.behaviors) > 1 and isinstance(own := results[model.method], Coverage):
-                size, value = "Relative width", relative_width(result, own)
+                size = "Relative width"
+                value = relative_width(result, own) if model.side == "both" else np.nan
             figures = [f"{result.rate:.3f}", _span(result.interval), number(value)]
             rows.append([method, *figures, f"{result.worst_group.rate:.3f}", result.verdict])
         else:
