@@ -21,6 +21,7 @@ def shop_log(path, seed, level=0.0):
 FITS = {
     "model": lambda episodes: mg.fit(episodes, method="tight"),
     "gate": lambda episodes: mg.fit_gate(episodes, at_least=4, risk=0.1),
+    "forecaster": lambda episodes: mg.fit_forecaster(episodes, steps=[2]),
 }
 
 
