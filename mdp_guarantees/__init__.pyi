@@ -25,7 +25,11 @@ from .operations.gate.fitting import fit_gate as fit_gate
 from .operations.gate.gate import Gate as Gate
 from .operations.loading import load as load
 from .operations.monitor.drift import DriftDetector as DriftDetector
+from .operations.monitor.early.fitting import fit_early_warning as fit_early_warning
+from .operations.monitor.early.record import WarningRecord as WarningRecord
+from .operations.monitor.early.warning import EarlyWarning as EarlyWarning
 from .operations.monitor.status import Alarm as Alarm
+from .operations.monitor.status import Forewarning as Forewarning
 from .operations.monitor.status import Status as Status
 from .operations.monitor.watcher import Watcher as Watcher
 from .operations.monitor.wrapper import Monitor as Monitor

@@ -1,7 +1,7 @@
 """Opening whatever a fit has saved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from mdp_guarantees.bands.groups import GroupsLike
@@ -13,6 +13,7 @@ from mdp_guarantees.episodes.source import FeaturesLike
 from mdp_guarantees.files.output import PathLike
 from mdp_guarantees.storage.archive import Arrays, read_archive, require
 from mdp_guarantees.storage.card import CardKeys
+from mdp_guarantees.storage.early_warning import EARLY_WARNING, EarlyWarningKeys
 from mdp_guarantees.storage.forecaster import FORECASTER, ForecasterKeys
 from mdp_guarantees.storage.gate import GATE, GateKeys
 from mdp_guarantees.storage.model import MODEL, ModelKeys
@@ -20,6 +21,7 @@ from mdp_guarantees.storage.model import MODEL, ModelKeys
 if TYPE_CHECKING:
     from mdp_guarantees.operations.forecast.forecaster import Forecaster
     from mdp_guarantees.operations.gate.gate import Gate
+    from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class _Given:
     features: FeaturesLike | None = None
     behavior: BehaviorLike | Sequence[BehaviorLike] | None = None
     groups: GroupsLike = None
+    score: BehaviorLike | None = None
 
     def model(self, header: ModelKeys, arrays: Arrays) -> Model:
         card = self._card(header["card"], arrays)
@@ -47,7 +50,15 @@ class _Given:
             header, arrays, self._ungrouped("forecaster", header["card"], arrays)
         )
 
+    def early_warning(self, header: EarlyWarningKeys, arrays: Arrays) -> "EarlyWarning":
+        from mdp_guarantees.operations.monitor.early.warning_file import unpack_early_warning
+
+        card = replace(self, score=None)._ungrouped("early warning", header["card"], arrays)
+        return unpack_early_warning(header, arrays, card, self.score)
+
     def _card(self, keys: CardKeys, arrays: Arrays) -> Card:
+        if self.score is not None:
+            raise ValueError("score= was given, but only an early warning has one. Leave it out.")
         return Card.rebuild(keys, arrays, self.features, self.behavior)
 
     def _ungrouped(self, kind: str, keys: CardKeys, arrays: Arrays) -> Card:
@@ -63,18 +74,20 @@ def load(
     features: FeaturesLike | None = None,
     behavior: BehaviorLike | Sequence[BehaviorLike] | None = None,
     groups: GroupsLike = None,
+    score: BehaviorLike | None = None,
 ) -> Any:
-    """Read a saved model, gate or forecaster. Nothing that the file names is imported or run.
+    """Read a saved model, gate, forecaster or early warning. Nothing that it names is run.
 
     Files record a user's own functions by name only. Give them again here; a step that needs a
     missing one is refused with its name.
     """
-    given = _Given(features, behavior, groups)
+    given = _Given(features, behavior, groups, score)
     return read_archive(
         path,
         MODEL.reader(given.model),
         GATE.reader(given.gate),
         FORECASTER.reader(given.forecaster),
+        EARLY_WARNING.reader(given.early_warning),
     )
 
 
@@ -94,3 +107,15 @@ def load_gate(
 ) -> "Gate":
     """Read a file that must hold a gate."""
     return read_archive(path, GATE.reader(_Given(features, behavior).gate))
+
+
+def load_early_warning(
+    path: PathLike,
+    *,
+    features: FeaturesLike | None = None,
+    behavior: BehaviorLike | None = None,
+    score: BehaviorLike | None = None,
+) -> "EarlyWarning":
+    """Read a file that must hold an early warning."""
+    given = _Given(features, behavior, score=score)
+    return read_archive(path, EARLY_WARNING.reader(given.early_warning))

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mdp_guarantees.episodes.behavior import Behavior
+from mdp_guarantees.episodes.card import Card
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.episodes.source import Source
 
@@ -27,6 +28,24 @@ def as_of(episodes: Episodes, step: int, horizon: int) -> Episodes:
         actions=None if known.actions is None else pad(known.actions, "constant"),
         infos={key: pad(values, "edge") for key, values in known.infos.items()},
     )
+
+
+def as_fitted(card: Card, episodes: Episodes, horizon: int) -> Episodes:
+    """Return episodes of any lengths with a fit's columns, cut or padded to its horizon."""
+    return as_of(card.aligned(episodes), min(episodes.horizon, horizon), horizon)
+
+
+def seen_values(behavior: Behavior, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values (n, horizon), with 0 where nobody saw one, and where that is."""
+    if not behavior.custom:
+        values = behavior(episodes, "miss")
+        return np.nan_to_num(values), np.isnan(values)
+    values, steps = known_values(behavior, episodes), np.arange(episodes.horizon)
+    lengths = episodes.lengths[:, None]
+    lacks_last = np.isnan(episodes.observations[:, -1]).any(axis=1) & episodes.source.logged
+    unseen = (steps >= lengths) & ~episodes.terminated[:, None]
+    unseen |= (steps >= lengths - 1) & lacks_last[:, None] & np.isnan(values)
+    return np.where(unseen, 0, values), unseen
 
 
 def known_values(behavior: Behavior, episodes: Episodes) -> np.ndarray:
@@ -54,7 +73,10 @@ def check_knowable(behavior: Behavior, samples: Episodes) -> None:
         return
     horizon, whole = samples.horizon, known_values(behavior, samples)
     for step in np.unique(np.geomspace(1, horizon, 8).astype(int)).tolist():
-        early = known_values(behavior, as_of(samples, step, horizon))
+        try:
+            early = known_values(behavior, as_of(samples, step, horizon))
+        except ValueError as error:
+            raise looks_ahead(behavior, "it fails on an episode that is still running") from error
         if not np.array_equal(early[:, :step], whole[:, :step], equal_nan=True):
             raise looks_ahead(behavior)
 

@@ -10,10 +10,11 @@ from mdp_guarantees.bands.model import Model
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes
 from mdp_guarantees.errors import check_count, warn
 from mdp_guarantees.operations.gate.gate import Gate
-from mdp_guarantees.operations.monitor.corridor import Corridors, Standing
+from mdp_guarantees.operations.monitor.corridor import Corridors
 from mdp_guarantees.operations.monitor.drift_tests import Cause, drift_tests
+from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 from mdp_guarantees.operations.monitor.guards import Guards
-from mdp_guarantees.operations.monitor.outcomes import Outcome, outcomes_of
+from mdp_guarantees.operations.monitor.outcomes import NO_BAND, Outcome, outcomes_of
 from mdp_guarantees.stats.levels import check_probability, percent
 
 _SIGNS: dict[Cause, str] = {
@@ -40,13 +41,15 @@ class DriftDetector:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | None,
         *,
+        early_warning: EarlyWarning | None = None,
         gate: Gate | None = None,
+        success_rate: float | None = None,
         false_alarm_rate: float = 0.01,
         seed: int = 0,
     ) -> None:
-        self._guards = Guards.of(model, gate)
+        self._guards = Guards.of(model, early_warning, gate, success_rate)
         self.false_alarm_rate = check_probability("false_alarm_rate", false_alarm_rate)
         self.drifted_at: int | None = None
         self.changed_at: int | None = None
@@ -101,9 +104,7 @@ class DriftDetector:
             groups, unlabelled = np.repeat(model.strata.names[:1], len(episodes)), True
         corridors = Corridors(model, None) if model else None
         for outcome in self._judge(corridors, episodes, groups):
-            self._add(
-                outcome._replace(standing=Standing(None, False, None)) if unlabelled else outcome
-            )
+            self._add(outcome._replace(standing=NO_BAND) if unlabelled else outcome)
         return self.drifted
 
     def _judge(

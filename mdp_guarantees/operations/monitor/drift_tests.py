@@ -14,6 +14,7 @@ import numpy as np
 
 from mdp_guarantees.bands.parts import Parts
 from mdp_guarantees.operations.monitor.corridor import references
+from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 from mdp_guarantees.operations.monitor.guards import Guards
 from mdp_guarantees.operations.monitor.martingale import Bets, RankBets, RateBets
 from mdp_guarantees.operations.monitor.outcomes import Outcome
@@ -54,6 +55,12 @@ def drift_tests(guards: Guards, rate: float, rng: np.random.Generator) -> list[D
                 partial(alarm_ceiling, model),
                 lambda outcome: outcome.standing.alarm is not None,
             )
+    if fitted := guards.early_warning:
+        warned = partial(warning_ceiling, fitted)
+        makers["warnings"] = partial(_on_rate, "warnings", warned, lambda one: bool(one.warning))
+    if guards.success:
+        failing = partial(failure_ceiling, guards.success.rate, fitted)
+        makers["failures"] = partial(_on_rate, "failures", failing, lambda one: one.failed)
     total = sum(_WEIGHTS[cause] for cause in makers)
     return [make(rate * _WEIGHTS[cause] / total) for cause, make in makers.items()]
 
@@ -73,6 +80,22 @@ def alarm_ceiling(model: Parts, error: float) -> float:
         blocks = m + 1 - conformal_rank(m, exact(spec.delta) / thresholds, spec.confidence)
         ceilings.append(binomial.upper_bound(thresholds * blocks - 1, m, 1 - error / len(sizes)))
     return float(np.max(ceilings))
+
+
+def warning_ceiling(fitted: EarlyWarning, error: float) -> float:
+    """As `alarm_ceiling`, for warnings: all failures may be warned, and a few successes."""
+    m, failures = fitted._card.n_calibration, failure_ceiling(None, fitted, error / 2)
+    above = m - conformal_rank(m, fitted.false_alarm_rate, fitted.confidence)
+    return failures + (1 - failures) * float(binomial.upper_bound(above, m, 1 - error / 2))
+
+
+def failure_ceiling(success_rate: float | None, fitted: EarlyWarning | None, error: float) -> float:
+    """Return the rate of failures that the user allows, or else a bound on the fit's."""
+    if success_rate is not None:
+        return 1 - success_rate
+    assert fitted
+    n = fitted._card.n_train + fitted._card.n_calibration
+    return float(binomial.upper_bound(fitted._n_failures, n, 1 - error))
 
 
 def _on_scores(model: Parts, rng: np.random.Generator, share: float) -> DriftTest:

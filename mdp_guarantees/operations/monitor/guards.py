@@ -1,17 +1,21 @@
 """What a watcher was given, and what is known to void its guarantees before an episode runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mdp_guarantees.bands.model import Model, parts_of
 from mdp_guarantees.bands.parts import Parts
 from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import warn
 from mdp_guarantees.operations.gate.gate import Gate
+from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 from mdp_guarantees.operations.monitor.identity import warn_if_other_policy
-from mdp_guarantees.operations.unfinished import as_of, check_knowable, check_knowable_unseen
+from mdp_guarantees.operations.monitor.success import Success
+from mdp_guarantees.operations.unfinished import as_fitted, check_knowable, check_knowable_unseen
+from mdp_guarantees.stats.levels import check_probability
 
 FOREIGN = "the env or the policy is not the fit's"
 DRIFTED = "episodes have drifted, so refit"
@@ -20,33 +24,59 @@ FAR = "the start is unlike any in the fit"
 OTHER_RESET = "the options of the reset are not the fit's"
 OVER = "this is past the horizon or the episode's end"
 UNGATED = "the fit's starts were not those that the gate accepts"
+HANDED_OVER = "control was handed over"
 UNCALIBRATED = "the method has none"
 
 
 @dataclass(frozen=True)
 class Guards:
-    """A band, and perhaps the gate whose starts it is for."""
+    """A band, an early warning or both; the gate whose starts they are for; a goal to keep."""
 
     model: Parts | None
+    early_warning: EarlyWarning | None
     gate: Gate | None
+    success: Success | None
 
     @classmethod
-    def of(cls, model: Model, gate: Gate | None) -> "Guards":
+    def of(
+        cls,
+        model: Model | None,
+        early_warning: EarlyWarning | None,
+        gate: Gate | None,
+        success_rate: float | None,
+    ) -> "Guards":
         """Check a user's arguments."""
         if not isinstance(gate, Gate | None):
             raise ValueError(f"gate must come from fit_gate or load; got a {type(gate).__name__}.")
-        return cls(parts_of(model), gate)
+        if not isinstance(early_warning, EarlyWarning | None):
+            raise ValueError(
+                "early_warning must come from fit_early_warning or load; got a "
+                f"{type(early_warning).__name__}."
+            )
+        if isinstance(model, EarlyWarning) or (model is None and early_warning is None):
+            raise ValueError(
+                "model must come from fit, fit_arrays or load. To watch with an early warning "
+                "alone, give model=None and early_warning=."
+            )
+        guards = cls(None if model is None else parts_of(model), early_warning, gate, None)
+        if early_warning and not guards.cards[0].source:
+            raise ValueError(
+                "A model from fit_arrays takes values and an early warning whole steps. Give each "
+                "a Watcher of its own."
+            )
+        rate = None if success_rate is None else check_probability("success_rate", success_rate)
+        return replace(guards, success=guards._success(rate))
 
     @property
     def cards(self) -> list[Card]:
         """The cards of those that follow an episode."""
-        return [self.model.card] if self.model else []
+        band = [self.model.card] if self.model else []
+        return [*band, self.early_warning._card] if self.early_warning else band
 
     @property
     def horizon(self) -> int:
         """The last step that any of them follows."""
-        assert self.model
-        return self.model.horizon
+        return max(one.horizon for one in (self.model, self.early_warning) if one)
 
     def check_functions(self) -> None:
         """Refuse, before an episode runs, any that lacks a user's function."""
@@ -73,8 +103,7 @@ class Guards:
     def check_knowable(self, episodes: Episodes) -> None:
         """Refuse a behaviour that looks ahead on these episodes."""
         if model := self.model:
-            samples = model.card.aligned(episodes[:20])
-            samples = as_of(samples, min(samples.horizon, model.horizon), model.horizon)
+            samples = as_fitted(model.card, episodes[:20], model.horizon)
             for behavior in model.card.behaviors:
                 check_knowable(behavior, samples)
 
@@ -89,6 +118,21 @@ class Guards:
         accepted = self.gate.accepts(starts).tolist() if self.gate else [True] * len(far)
         pairs = zip(accepted, far, strict=True)
         return accepted, [FAR * is_far if go else REJECTED for go, is_far in pairs]
+
+    def _success(self, rate: float | None) -> Success | None:
+        """The goal is the early warning's, or else the gate's, or else the success flag."""
+        if warning := self.early_warning:
+            found = Success(warning._goal, warning._card, warning.horizon, warning._cut, rate)
+        elif rate is None:
+            return None
+        elif self.gate:
+            found = Success(self.gate._goal, self.gate._card, self.gate.horizon, None, rate)
+        else:
+            found = Success(Goal(), self.cards[0], self.horizon, None, rate)
+        if rate is not None:
+            found.card.check_functions()
+        behavior = found.goal.behavior
+        return None if behavior.custom and not behavior.function else found
 
 
 def _warn_if_ungated(card: Card, gate: Gate) -> bool:

@@ -51,6 +51,27 @@ class Alarm:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Forewarning:
+    """An early warning's first warning in an episode. `print` explains it.
+
+    Attributes:
+        step: The score passed the threshold after this many steps.
+        drivers: Up to three inputs that drove the score there, the strongest first.
+    """
+
+    step: int
+    score: float
+    threshold: float
+    drivers: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Warning at step {self.step}: this episode is heading for failure. Its score of "
+            f"{self.score:.4g} is past {self.threshold:.4g}, driven by {', '.join(self.drivers)}."
+        )
+
+
 @dataclass(frozen=True, init=False)
 class Status:
     """Where an episode stands. `print` says it in words.
@@ -67,6 +88,7 @@ class Status:
         guaranteed: Nothing is known that voids the guarantee for this step.
         drifted: Drift has been declared, on this episode or an earlier one.
         caveat: Why `guaranteed` is False; otherwise empty.
+        warning: The early warning's first, from its step on; otherwise None.
     """
 
     step: int
@@ -77,6 +99,7 @@ class Status:
     guaranteed: bool
     drifted: bool
     caveat: str = ""
+    warning: Forewarning | None = None
 
     def __init__(
         self,
@@ -88,21 +111,23 @@ class Status:
         guaranteed: bool,
         drifted: bool,
         caveat: str = "",
+        warning: Forewarning | None = None,
     ) -> None:
         # One is made at every step, and a frozen class's generated method is much slower.
         own = self.__dict__
         own["step"], own["inside"], own["margin"] = step, inside, margin
         own["near_miss"], own["alarm"] = near_miss, alarm
         own["guaranteed"], own["drifted"] = guaranteed, drifted
-        if caveat:
-            own["caveat"] = caveat
+        if caveat or warning:
+            own["caveat"], own["warning"] = caveat, warning
 
     def __str__(self) -> str:
         if self.alarm is not None:
             words = str(self.alarm)
         elif self.inside is None:
-            words = f"Step {self.step}: no alarm."
+            words = "" if self.warning else f"Step {self.step}: no alarm or warning."
         else:
             margin = "" if self.margin is None else f", with a margin of {self.margin:.3g}"
             words = f"Step {self.step}: inside{margin}{', after a near miss' * self.near_miss}."
+        words = f"{self.warning or ''} {words}".strip()
         return words + f" There is no guarantee here: {self.caveat}." * (not self.guaranteed)

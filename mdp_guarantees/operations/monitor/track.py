@@ -20,7 +20,7 @@ class Track:
     def __init__(self, corridor: Corridor, follower: Follower | None) -> None:
         model = corridor.model
         self.corridor, self._follower, self._card = corridor, follower, model.card
-        self._k, self._horizon = max(model.n_joint, 1), model.horizon
+        self._k, self.horizon = max(model.n_joint, 1), model.horizon
         self._edges: list[list[float]] = corridor.edges.T.tolist()
         self.values: list[float] = follower.values if follower else []
         self.rounded = model.card.source is None or model.card.source.logged
@@ -65,7 +65,7 @@ class Track:
         """
         seen = self._seen(step, terminated)
         if told and self._card.blind_end:
-            blind = self._card.unscored(np.array([step]), self._horizon).ravel()
+            blind = self._card.unscored(np.array([step]), self.horizon).ravel()
             seen = seen._replace(unseen=blind if seen.unseen is None else blind | seen.unseen)
         self.alarm, near, margin = self.corridor.judge(seen, self.alarm, cut=told)
         self.near |= near

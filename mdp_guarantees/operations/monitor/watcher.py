@@ -14,26 +14,34 @@ from mdp_guarantees.operations.forecast.forecaster import Forecaster
 from mdp_guarantees.operations.gate.gate import Gate
 from mdp_guarantees.operations.monitor.corridor import Corridors, Standing
 from mdp_guarantees.operations.monitor.drift import DriftDetector
+from mdp_guarantees.operations.monitor.early.lookout import Lookout
+from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 from mdp_guarantees.operations.monitor.following import Follower
 from mdp_guarantees.operations.monitor.forecasts import Forecasts
-from mdp_guarantees.operations.monitor.guards import DRIFTED, OVER
-from mdp_guarantees.operations.monitor.outcomes import Outcome
+from mdp_guarantees.operations.monitor.guards import DRIFTED, HANDED_OVER, OVER
+from mdp_guarantees.operations.monitor.outcomes import NO_BAND, Outcome
 from mdp_guarantees.operations.monitor.readers import Recorder, as_reward, needs_values
 from mdp_guarantees.operations.monitor.status import Status
+from mdp_guarantees.operations.monitor.success import LiveSuccess
 from mdp_guarantees.operations.monitor.track import Track
 
 _PLAIN = (float, int)
 
 
 class Watcher:
-    """Checks each step of an episode against a model's band, for a robot or a service.
+    """Checks each step of an episode against a band, an early warning or both, with no env.
 
     An episode raises an alarm exactly if `evaluate` would count it as a miss. So if episodes are
     drawn like the calibration episodes, the share that raise one is the model's: at most delta.
 
     Args:
+        model: None, to watch with an early warning alone.
+        early_warning: Sets each status's `warning`, at the step that its `first_steps` gives.
         gate: The gate whose accepted starts the model was fitted on. An episode from a start that
             it rejects has no guarantee, and does not count towards drift.
+        success_rate: Drift is also declared if episodes succeed less often than this. The goal is
+            the early warning's, or else the gate's, or else the success flag in `info`. With an
+            early warning, the default is the rate of its fit.
         policy: The policy in use. It is only compared with the model's, to warn of another.
         forecaster: Keeps `forecast` up to date.
         near_delta: The delta of the narrower band, outside which a trajectory is a near miss:
@@ -47,9 +55,11 @@ class Watcher:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | None,
         *,
+        early_warning: EarlyWarning | None = None,
         gate: Gate | None = None,
+        success_rate: float | None = None,
         policy: object = None,
         forecaster: Forecaster | None = None,
         near_delta: float | None = None,
@@ -57,7 +67,12 @@ class Watcher:
         seed: int = 0,
     ) -> None:
         self.drift = DriftDetector(
-            model, gate=gate, false_alarm_rate=drift_false_alarm_rate, seed=seed
+            model,
+            early_warning=early_warning,
+            gate=gate,
+            success_rate=success_rate,
+            false_alarm_rate=drift_false_alarm_rate,
+            seed=seed,
         )
         self._guards = guards = self.drift._guards
         parts = guards.model
@@ -69,6 +84,8 @@ class Watcher:
         self._follower = None
         if parts and parts.card.source:
             self._follower = Follower(parts.card.behaviors, parts.card.source, parts.horizon)
+        self._lookout = Lookout(early_warning) if early_warning else None
+        self._success = LiveSuccess(guards.success) if guards.success else None
         self._track: Track | None = None
         self._horizon, self._step = guards.horizon, 0
         self._begun = self._open = self._accepted = False
@@ -116,24 +133,34 @@ class Watcher:
         """
         if not self._open:
             return self._idle()
-        track, follower = self._track, self._follower
-        if track is None or follower is None:
+        track, follower, step = self._track, self._follower, self._step + 1
+        if track and not follower:
             raise needs_values()
         if isinstance(reward, _PLAIN):
             paid = float(reward)
         else:
             paid = as_reward(reward)
-            track.notice(reward)
-        ended = terminated or truncated
+            if track:
+                track.notice(reward)
+        ended, margin = terminated or truncated, None
         if ended and info:
             observation, info = true_step(observation, info, True)
-        follower.add(observation, paid, terminated, info, action)
-        self._step += 1
+        if self._lookout:
+            self._lookout.add(observation, paid, terminated, truncated, info, action)
+        if track and follower and track.scores is None:
+            follower.add(observation, paid, terminated, info, action)
+            if ended or step == track.horizon:
+                margin = track.end(step, terminated=bool(terminated), stopped=self._warned)
+            else:
+                margin = track.check(step)
+        self._step = step
         if self._forecasts:
             self._forecasts.add(observation, paid, terminated, info, action)
-        if ended or self._step == self._horizon:
-            return self._end(track, bool(terminated))
-        return self._status(track.check(self._step))
+        if self._success:
+            self._success.add(observation, paid, info, action)
+        if ended or step == self._horizon:
+            self._close(bool(self._success and self._success.failed(step, bool(terminated))))
+        return self._status(margin)
 
     def step_value(self, value: ArrayLike) -> Status:
         """Take in the behaviour's next value itself, as a model from `fit_arrays` needs.
@@ -142,8 +169,12 @@ class Watcher:
         values that the fit's arrays were padded with.
         """
         model = self._guards.model
-        if model is None or self._forecasts or any(one.custom for one in model.card.behaviors):
-            raise ValueError("A forecaster or a behavior function needs whole steps. Call step.")
+        whole = self._forecasts or self._lookout or self._success
+        if model is None or whole or any(one.custom for one in model.card.behaviors):
+            raise ValueError(
+                "A forecaster, an early warning, a success rate or a behavior function needs "
+                "whole steps. Call step."
+            )
         count, values = max(model.n_joint, 1), [as_number(value)]
         if values[0] is None:
             values = list(map(as_number, np.array(untensored(value), dtype=object).ravel()))
@@ -155,9 +186,19 @@ class Watcher:
             return self._idle()
         self._track.values += numbers
         self._step += 1
-        if self._step == self._horizon:
-            return self._end(self._track, False)
-        return self._status(self._track.check(self._step))
+        if self._step < self._horizon:
+            return self._status(self._track.check(self._step))
+        margin = self._track.end(self._step)
+        self._close(False)
+        return self._status(margin)
+
+    def hand_over(self) -> None:
+        """Say that another controller, or a person, plays the rest of this episode.
+
+        Those steps are not the policy's, so they raise no alarm and do not count towards drift.
+        """
+        self._leave(stopped=True)
+        self._caveat = HANDED_OVER
 
     def replay(self, episodes: Episodes, *, groups: ArrayLike | None = None) -> list[Status]:
         """Follow recorded episodes in order, and return the status in which each ended.
@@ -174,10 +215,10 @@ class Watcher:
             self.drift._add(outcome)
             (alarm, near, margin), drifted = outcome.standing, self.drift.drifted
             caveat = self._standing_caveat or DRIFTED * drifted or outcome.caveat
-            inside = alarm is None
-            step = min(length, self._horizon)
+            step, near, warning = min(length, self._horizon), near and not alarm, outcome.warning
+            inside = alarm is None if self._corridors else None
             statuses.append(
-                Status(step, inside, margin, near and inside, alarm, not caveat, drifted, caveat)
+                Status(step, inside, margin, near, alarm, not caveat, drifted, caveat, warning)
             )
         return statuses
 
@@ -196,44 +237,53 @@ class Watcher:
             self._track.notice(observation)
         if self._forecasts:
             self._forecasts.begin(observation)
+        if self._lookout:
+            self._lookout.begin(features[-1][0], observation)
+        if self._success:
+            self._success.begin(observation)
         self._caveat = self._standing_caveat or DRIFTED * self.drift.drifted or of_start or caveat
         self._step, self._begun, self._open = 0, True, True
         return self._status(None)
 
-    def _end(self, track: Track, terminated: bool) -> Status:
-        margin = track.end(self._step, terminated=terminated)
-        self._close()
-        return self._status(margin)
+    @property
+    def _warned(self) -> bool:
+        return bool(self._lookout and self._lookout.warning)
 
-    def _leave(self) -> None:
+    def _leave(self, *, stopped: bool = False) -> None:
+        """End an episode that never said that it was over, with the rest of it unknown."""
         if self._open and self._step:
-            if self._track:
-                self._track.end(self._step, told=False)
-            self._close()
+            if self._track and self._track.scores is None:
+                self._track.end(self._step, told=False, stopped=stopped or self._warned)
+            self._close(False)
         self._open = False
 
-    def _close(self) -> None:
-        self._open, track = False, self._track
-        assert track
-        standing = Standing(track.alarm, track.near, None)
-        self.drift._add(Outcome(standing, track.scores, self._accepted))
+    def _close(self, failed: bool) -> None:
+        self._open, track, warning = (
+            False,
+            self._track,
+            self._lookout.warning if self._lookout else None,
+        )
+        standing = Standing(track.alarm, track.near, None) if track else NO_BAND
+        scores = track.scores if track else None
+        self.drift._add(Outcome(standing, scores, warning, failed, self._accepted))
         if self.drift.drifted:
             self._caveat = self._standing_caveat or DRIFTED
 
     def _status(self, margin: float | None) -> Status:
         track, caveat, drifted = self._track, self._caveat, self.drift.cause is not None
-        assert track
+        step, warning = self._step, self._lookout.warning if self._lookout else None
+        if track is None:
+            return Status(step, None, None, False, None, not caveat, drifted, caveat, warning)
         alarm = track.alarm
-        inside = alarm is None
-        return Status(
-            self._step, inside, margin, track.near and inside, alarm, not caveat, drifted, caveat
-        )
+        inside = False if alarm else True if step <= track.horizon else None
+        near = track.near and not alarm
+        return Status(step, inside, margin, near, alarm, not caveat, drifted, caveat, warning)
 
     def _idle(self) -> Status:
         if not self._begun:
             raise ValueError("No episode has begun. Call reset with the first observation.")
         self._step += 1
-        status = self._status(None)
+        status, caveat = self._status(None), HANDED_OVER if self._caveat == HANDED_OVER else OVER
         return replace(
-            status, inside=False if status.alarm else None, guaranteed=False, caveat=OVER
+            status, inside=False if status.alarm else None, guaranteed=False, caveat=caveat
         )

@@ -13,6 +13,7 @@ from mdp_guarantees.errors import warn
 from mdp_guarantees.operations.forecast.forecaster import Forecaster
 from mdp_guarantees.operations.gate.gate import Gate
 from mdp_guarantees.operations.monitor.drift import DriftDetector
+from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
 from mdp_guarantees.operations.monitor.guards import FOREIGN, OTHER_RESET
 from mdp_guarantees.operations.monitor.identity import warn_if_other_env, warn_if_other_reset
 from mdp_guarantees.operations.monitor.readers import needs_values
@@ -39,9 +40,11 @@ class Monitor(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env,
-        model: Model,
+        model: Model | None,
         *,
+        early_warning: EarlyWarning | None = None,
         gate: Gate | None = None,
+        success_rate: float | None = None,
         policy: object = None,
         forecaster: Forecaster | None = None,
         near_delta: float | None = None,
@@ -57,7 +60,9 @@ class Monitor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(
             self,
             model=model,
+            early_warning=early_warning,
             gate=gate,
+            success_rate=success_rate,
             forecaster=forecaster,
             near_delta=near_delta,
             drift_false_alarm_rate=drift_false_alarm_rate,
@@ -129,6 +134,10 @@ class Monitor(gym.Wrapper, gym.utils.RecordConstructorArgs):
             return observation, reward, terminated, truncated, _with_status(info, status)
         return observation, reward, terminated, truncated, {**info, "guarantee": status}
 
+    def hand_over(self) -> None:
+        """Say that another controller plays the rest of this episode, as in `Watcher`."""
+        self._watcher.hand_over()
+
     def _count_seed(self, seed: int | None) -> None:
         if seed is None or seed != self._seed:
             self._seed, self._same_seeds = seed, 0
@@ -151,4 +160,4 @@ def _with_status(info: Mapping[str, object], status: Status) -> EnvInfo:
 
 
 def _urgency(status: Status) -> tuple[bool, ...]:
-    return status.alarm is not None, status.drifted, status.near_miss
+    return bool(status.alarm), bool(status.warning), status.drifted, status.near_miss
