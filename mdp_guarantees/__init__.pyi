@@ -33,6 +33,7 @@ from .operations.monitor.status import Forewarning as Forewarning
 from .operations.monitor.status import Status as Status
 from .operations.monitor.watcher import Watcher as Watcher
 from .operations.monitor.wrapper import Monitor as Monitor
+from .report.early_warning import plot_early_warning as plot_early_warning
 from .report.fans import plot_fan as plot_fan
 from .report.forecast import plot_forecast as plot_forecast
 from .report.novelty import plot_novelty as plot_novelty

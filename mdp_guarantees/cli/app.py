@@ -29,6 +29,7 @@ COMMANDS = (
     "study",
     "decide",
     "monitor",
+    "warn",
     "reject",
     "novelty",
     "starcraft-check",

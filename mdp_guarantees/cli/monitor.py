@@ -8,7 +8,10 @@ from warnings import filterwarnings
 from mdp_guarantees.cli import options
 from mdp_guarantees.cli.console import REJECT_OR_ALARM, kept_warnings, say, say_json
 from mdp_guarantees.cli.replays import (
+    MOST_SHOWN,
     Row,
+    say_warnings,
+    warning_cells,
     caveat_notes,
     drift_facts,
     drift_words,
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
     from mdp_guarantees.episodes.record import Episodes
     from mdp_guarantees.operations.monitor.status import Status
 
-_MOST_SHOWN = 10
 
 
 def monitor(
@@ -36,7 +38,10 @@ def monitor(
     behavior: options.OwnBehaviors = None,
     groups: options.OwnGroups = None,
     n_episodes: int | None = None,
+    early_warning: Path | None = None,
+    score: str | None = None,
     gate: Path | None = None,
+    success_rate: float | None = None,
     fail_on: Literal["alarm", "drift"] = "alarm",
     near_delta: float | None = None,
     drift_false_alarm_rate: float = 0.01,
@@ -55,8 +60,12 @@ def monitor(
 
     Args:
         n_episodes: How many episodes to play, with --env: 200 by default.
+        early_warning: A saved early warning to watch with too. A warning exits as an alarm does.
+        score: Its score function, file.py:name, if its fit used one.
         gate: The saved gate whose accepted starts the model was fitted on. Episodes from starts
             that it rejects are listed, and count towards neither drift nor the exit code.
+        success_rate: Also declare drift if episodes succeed less often than this, by the goal of
+            --early-warning or --gate, or else by the success flag.
         fail_on: `alarm` exits with 3 on any alarm or on drift, and `drift` only on drift.
         near_delta: The delta of the narrower band, outside which a trajectory is a near miss:
             0.5, 0.2 or 0.1. By default, the next above the model's own.
@@ -64,27 +73,34 @@ def monitor(
         out: A new CSV file with a row for each episode.
     """
     from mdp_guarantees.bands.model import parts_of
-    from mdp_guarantees.operations.loading import load_gate, load_model
+    from mdp_guarantees.operations.loading import load_early_warning, load_gate, load_model
     from mdp_guarantees.operations.monitor.watcher import Watcher
 
     if out:
         check_new_file(out)
+    if score and not early_warning:
+        raise ValueError("--score is the function of an --early-warning. Give that too.")
     with kept_warnings() as warnings:
         # A replay judges such an episode on the steps that it has, and says so itself.
         filterwarnings("ignore", ".* were truncated before the horizon")
         loaded = load_model(model, features=source.features, behavior=behavior, groups=groups)
         gated = load_gate(gate, features=source.features) if gate else None
+        warner = None
+        if early_warning:
+            warner = load_early_warning(early_warning, features=source.features, score=score)
         watcher = Watcher(
             loaded,
-            gate=gated,
+            early_warning=warner, gate=gated, success_rate=success_rate,
             near_delta=near_delta,
             drift_false_alarm_rate=drift_false_alarm_rate,
             seed=seed,
         )
         parts_of(loaded).check_functions()
-        episodes = fresh_episodes(loaded._card, loaded.horizon, source, n_episodes, seed, jobs)
+        episodes = fresh_episodes(loaded._card, watcher._horizon, source, n_episodes, seed, jobs)
         statuses = watcher.replay(episodes)
     rows = _rows(loaded, episodes, statuses)
+    if warner:
+        rows = [row | warning_cells(status) for row, status in zip(rows, statuses, strict=True)]
     counted = gated.accepts(episodes).tolist() if gated else [True] * len(rows)
     alarms = [
         (row, status.alarm) for row, status in zip(rows, statuses, strict=True) if status.alarm
@@ -110,16 +126,18 @@ def monitor(
             }
         )
     else:
-        for row, alarm in alarms[:_MOST_SHOWN]:
+        for row, alarm in alarms[:MOST_SHOWN]:
             say(f"{heading(row)} {alarm}")
-        if len(alarms) > _MOST_SHOWN:
-            say(f"Those are the first {_MOST_SHOWN} alarms; --out and --json give them all.")
+        if len(alarms) > MOST_SHOWN:
+            say(f"Those are the first {MOST_SHOWN} alarms; --out and --json give them all.")
         say(
             f"{len(alarms):,} of {len(rows):,} episodes raised an alarm "
             f"({len(alarms) / len(rows):.1%}), and {n_near:,} more had a near miss."
         )
+        if warner:
+            say_warnings(rows, statuses)
         say("\n".join([drift_words(drift, rows), loaded.promise, *notes]))
-    alarmed = any(status.alarm and go for status, go in zip(statuses, counted, strict=True))
+    alarmed = any(go and (one.alarm or one.warning) for one, go in zip(statuses, counted, strict=True))
     return REJECT_OR_ALARM if drift.drifted or (alarmed and fail_on == "alarm") else 0
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mdp_guarantees.cli.console import tell
+from mdp_guarantees.cli.console import say, tell
 from mdp_guarantees.cli.sources import EpisodeOptions
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, object]
 
+MOST_SHOWN = 10
 _EPISODES = 200
 # Fits draw from stream 0, so even the seed of the fit gives fresh episodes here.
 _FRESH_STREAM = 1
@@ -63,6 +64,26 @@ def heading(row: Row) -> str:
     """Open a line about one episode."""
     start = textwrap.shorten(str(row["start"]), 100, placeholder=" ...")
     return f"Episode {row['episode']} (start {start})."
+
+
+def warning_cells(status: "Status") -> Row:
+    """Return an episode's first warning as cells of its row."""
+    warning = status.warning
+    return {
+        "warning_step": warning.step if warning else None,
+        "warning_score": warning.score if warning else None,
+        "warning_drivers": ", ".join(warning.drivers) if warning else None,
+    }
+
+
+def say_warnings(rows: list[Row], statuses: "list[Status]") -> None:
+    """Print the first warnings, and count them all."""
+    warned = [(row, one.warning) for row, one in zip(rows, statuses, strict=True) if one.warning]
+    for row, warning in warned[:MOST_SHOWN]:
+        say(f"{heading(row)} {warning}")
+    if len(warned) > MOST_SHOWN:
+        say(f"Those are the first {MOST_SHOWN} warnings; --out and --json give them all.")
+    say(f"{len(warned):,} of {len(rows):,} episodes were warned ({len(warned) / len(rows):.1%}).")
 
 
 def write_rows(out: Path, rows: list[Row]) -> None:

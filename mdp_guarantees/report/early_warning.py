@@ -40,7 +40,7 @@ def plot_early_warning(warning: EarlyWarning, episodes: Episodes, ax: Axes | Non
     ax.axhline(warning.threshold, color=style.INK, linestyle="--", linewidth=1.2, label="Threshold")
     worst = "Highest" if warning.side == "upper" else "Lowest"
     ax.set(xlabel="Step", ylabel=f"{worst} score so far")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    style.step_ticks(ax)
     ax.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
     ax.annotate(
         textwrap.fill(style.plain(" ".join((warning.promise, *warning.notes))), 105),

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import beta, binom
 
 import mdp_guarantees as mg
-from mdp_guarantees.operations.monitor.martingale import RankBets, _Ranks
+from mdp_guarantees.operations.monitor.martingale import RankBets, RateBets, _Ranks
 from mdp_guarantees.stats.ranks import conformal_p_values
+from mdp_guarantees.operations.monitor.drift_tests import alarm_ceiling
+from tests.operations import plain
 
 
 def fortunes(reference, scores, complete=None, seed=0):
@@ -34,6 +38,7 @@ def test_each_score_joins_the_reference():
         ranks.add(scores[n])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distinct", [1, 3, 10**9])
 def test_false_alarms_are_bounded_with_few_calibration_scores_and_ties(distinct):
     rng, streams, rate = np.random.default_rng(distinct), 200, 0.1
@@ -85,3 +90,94 @@ def test_bad_input_is_refused(river, river_model):
         mg.DriftDetector(river_model, false_alarm_rate=5)
     with pytest.raises(ValueError, match="overlap"):
         mg.DriftDetector(river_model).update(river[0][0])
+
+
+def test_a_bet_on_a_rate_by_hand():
+    bets, boldness = RateBets(0.2), np.array([0.05, 0.2, 0.32, 0.6])
+    bets.update(True)
+    assert bets.fortune == pytest.approx((100 + (1 + 4 * boldness).mean()) / 101)
+
+
+def uniform_model(n_calibration, seed=0, horizon=1, **options):
+    values = np.random.default_rng(seed).random((n_calibration + 30, horizon))
+    options = {"method": "tight", "confidence": None, "side": "upper", **options}
+    return mg.fit_arrays(np.zeros((len(values), 1)), values, n_calibration=n_calibration, **options)
+
+
+def test_the_ceiling_is_a_quantile_of_the_fits_own_alarm_rate():
+    # Rank 45 of 49, so that the rate is Beta(5, 45); and two such thresholds at half of delta.
+    assert alarm_ceiling(uniform_model(49)._parts, 0.01) == pytest.approx(beta.ppf(0.99, 5, 45))
+    shared = uniform_model(49, horizon=2, method="bonferroni", forest="shared")._parts
+    assert alarm_ceiling(shared, 0.01) == pytest.approx(beta.ppf(0.99, 4, 46))
+
+
+def test_the_tests_share_the_bound(river, river_model):
+    warning = mg.fit_early_warning(river[0][:200], at_least=-150, score="reward", side="lower")
+    for options, count in (({}, 2), ({"success_rate": 0.5}, 3), ({"early_warning": warning}, 4)):
+        detector = mg.DriftDetector(river_model, false_alarm_rate=0.05, **options)
+        spent = [test.level / (1 if test.cause == "scores" else 0.7) for test in detector._tests]
+        assert (len(spent), sum(spent), detector.evidence) == (count, pytest.approx(0.05), 1)
+
+
+@pytest.mark.slow
+def test_false_drift_from_alarms_is_bounded_with_nine_calibration_episodes():
+    """A fit's own rate is then Beta(1, 9), often twice delta."""
+    rng, streams, rate, drifts = np.random.default_rng(0), 200, 0.05, 0
+    model = uniform_model(9)
+    for own in rng.beta(1, 9, streams):
+        test = mg.DriftDetector(model, false_alarm_rate=rate)._tests[1]
+        for alarmed in (rng.random(1000) < own).tolist():
+            test.bets.update(alarmed)
+            if test.bets.fortune * test.level >= 1:
+                drifts += 1
+                break
+    assert drifts <= binom.ppf(0.999, streams, rate)
+
+
+@pytest.mark.slow
+def test_a_rise_in_alarms_is_declared_though_episodes_stop_at_them():
+    rng, declared = np.random.default_rng(1), []
+    model = uniform_model(650, horizon=2, confidence=0.95)
+    for seed in range(20):
+        watcher = mg.Watcher(model, seed=seed)
+        while watcher.drift.n_episodes < 100 and not watcher.drift.drifted:
+            watcher.reset([0])
+            edge = watcher.band.upper[0]
+            if not watcher.step_value(edge[0] + (rng.random() < 0.34) * 2e-3 - 1e-3).alarm:
+                watcher.step_value(0)
+        declared.append(watcher.drift.cause)
+    assert declared.count("alarms") >= 16
+
+
+def test_a_fall_in_the_success_rate_is_declared():
+    episodes = plain.collect(230).shorten(1)
+    model = mg.fit(episodes[:200], method="tight")
+
+    def follow(watcher, flags):
+        for episode, flag in zip(episodes[200:], flags, strict=False):
+            watcher.reset(episode.start)
+            watcher.step(episode.start, episode.rewards[0], info={"is_success": flag})
+        return watcher.drift
+
+    assert not follow(mg.Watcher(model, success_rate=0.9), ([True] * 9 + [False]) * 3).drifted
+    assert follow(mg.Watcher(model, success_rate=0.9), [False] * 30).cause == "failures"
+    detector = mg.DriftDetector(model, success_rate=0.9)
+    assert detector.update(replace(episodes[200:], success=np.zeros(30, dtype=bool)))
+    with pytest.warns(mg.GuaranteeWarning, match="does not count against success_rate"):
+        follow(mg.Watcher(model, success_rate=0.9), [None])
+
+
+def test_an_early_warning_watches_its_fits_rates_of_failures_and_warnings(river):
+    warning = mg.fit_early_warning(river[0][:400], at_least=-150)
+    failures = river[1][river[1].rewards.sum(axis=1) < -150][:30]
+    assert not mg.DriftDetector(None, early_warning=warning).update(river[1][:400])
+    detector = mg.DriftDetector(None, early_warning=warning)
+    assert detector.update(failures)
+    assert detector.cause == "failures"
+    stopping = mg.Watcher(None, early_warning=warning)
+    for episode in failures:
+        stopping.reset(episode.observations[0])
+        for observation, reward in zip(episode.observations[1:], episode.rewards, strict=True):
+            if stopping.step(observation, reward).warning:
+                break
+    assert stopping.drift.cause == "warnings"
