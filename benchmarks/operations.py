@@ -1,19 +1,42 @@
-"""Measure the gate, unfamiliar starts, forecasts and drift. About 8 minutes of CPU.
+"""Measure early warnings and drift. About 10 minutes of CPU.
 
-python benchmarks/operations.py [gate] [unfamiliar] [forecasts] [drift]
+python benchmarks/operations.py [warnings] [few] [drift] [stopped]
 
-Every repeat fits on episodes of its own.
+Every repeat fits on episodes of its own, and none is measured on episodes that it saw.
 """
 
 import itertools
 import sys
 import time
 import warnings
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+from gymnasium.envs.box2d.lunar_lander import heuristic
 
 import mdp_guarantees as mg
 from mdp_guarantees.stats.binomial import interval
+
+LANDER = SimpleNamespace(continuous=False, unwrapped=SimpleNamespace(continuous=False))
+
+
+def pilot(observation):
+    return heuristic(LANDER, observation)
+
+
+def car_driver(observation):
+    return [np.sign(observation[1] + 0.004 * np.sin(1e4 * observation[0]))]
+
+
+WIND = {"enable_wind": True, "wind_power": 10}
+# The env, how to play it, the least return that succeeds, and the steps of notice that count.
+TASKS = [
+    ("LunarLander-v3", {"policy": pilot, "horizon": 400, "env_options": WIND}, 0, 25),
+    ("tamarisk", {}, -150, 40),
+    ("starcraft-sim", {}, 0, 10),
+    ("MountainCarContinuous-v0", {"policy": car_driver, "horizon": 130}, 0, 40),
+]
 
 
 def header(*columns):
@@ -33,82 +56,49 @@ def share(events):
     return f"{count} of {n}, {count / n:.1%} ({low:.1%} to {high:.1%})"
 
 
-def gate(seeds):
-    """A gate's true risk comes from the failure rate of each start, in a million episodes."""
-    digits, failed, starts = 3 ** np.arange(7), np.zeros(3**7), np.zeros((3**7, 24))
-    counts = failed.copy()
-    for seed in itertools.islice(seeds, 20):
-        episodes = mg.collect("tamarisk", 50_000, seed=seed)
-        index = episodes.observations[:, 0] @ digits
-        starts[index] = episodes.starts
-        np.add.at(counts, index, 1)
-        np.add.at(failed, index, episodes.rewards.cumsum(axis=1)[:, -1] < -150)
-    chances = failed / counts
-    print(f"\nOf all starts, {chances.mean():.1%} fail.")
-    header("Episodes", "Risk at most 10%", "Mean risk", "Starts accepted", "Gates that accept none")
-    for n, repeats in ((4000, 200), (400, 50)):
-        gates = (
-            mg.fit_gate(mg.collect("tamarisk", n, seed=seed), at_least=-150, risk=0.1, seed=seed)
-            for seed in itertools.islice(seeds, repeats)
-        )
-        accepted = np.array([fitted.accepts(starts) for fitted in gates])
-        risks, opened = accepted @ chances / accepted.sum(axis=1).clip(1), accepted.any(axis=1)
-        figures = f"{risks[opened].mean():.1%}", f"{accepted.mean():.1%}", (~opened).sum()
-        row(f"{n:,}", share(risks <= 0.1), *figures)
-
-
-def unfamiliar(seeds):
-    """Gates from battles of 5 to 20 Blue units."""
-    ordinary = mg.collect("starcraft-sim", 100_000, horizon=1, seed=next(seeds)).starts
-    large = mg.collect("starcraft-sim", 1000, horizon=1, env_options={"blue": 40}, seed=next(seeds))
+def early_warnings(seeds):
+    """Three fits on 1,000 episodes each, and each measured on the other 2,000."""
     header(
-        "Episodes", "Promised", "Ordinary starts flagged", "Promise kept", "Armies of 40 flagged"
+        "Task", "Fail", "Notice", "False alarms", "Caught", "In time", "Timer", "5 failures", "None"
     )
-    for n, repeats in ((4000, 20), (9000, 10)):
-        gates = [
-            mg.fit_gate(mg.collect("starcraft-sim", n, seed=seed), at_least=0, seed=seed)
-            for seed in itertools.islice(seeds, repeats)
-        ]
-        rates = np.array([fitted.is_unfamiliar(ordinary).mean() for fitted in gates])
-        caught = np.mean([fitted.is_unfamiliar(large) for fitted in gates])
-        promised = gates[0].false_alarm_rate
-        kept = f"{(rates <= promised).sum()} of {repeats}"
-        row(f"{n:,}", f"{promised:.2%}", f"{rates.mean():.3%}", kept, f"{caught:.1%}")
+    for env, how, limit, notice in TASKS:
+        episodes, cells = mg.collect(env, 3000, seed=next(seeds), **how), []
+        failed = episodes.rewards.sum(axis=1) < limit
+        for fold in range(3):
+            own = np.arange(3000) // 1000 == fold
+            records = []
+            for most in (None, 5, 0):
+                rows = [*np.flatnonzero(own & ~failed), *np.flatnonzero(own & failed)[:most]]
+                fitted = mg.fit_early_warning(episodes[rows], at_least=limit, confidence=None)
+                records.append(fitted.evaluate(episodes[~own]))
+            whole, *scarce = records
+            early = [one.caught_with(notice) for one in (whole, whole.timer, *scarce)]
+            cells.append([whole.false_alarm_rate, whole.catch_rate, *early])
+        means = (f"{mean:.1%}" for mean in np.mean(cells, axis=0))
+        row(f"`{env}`", f"{failed.mean():.0%}", notice, *means)
 
 
-def forecasts(seeds):
-    """Fitted on 4,000 episodes, and checked on 5,000 others."""
-    header("Scenario", "Joint coverage", "Lowest of 10 fits", "Final width, by step of issue")
-    unsettled = []
-    for env, steps in (("tamarisk", [5, 10]), ("starcraft-sim", [15, 25])):
-        records = []
-        for seed in itertools.islice(seeds, 10):
-            train, test = mg.collect(env, 9000, seed=seed).split(n_test=5000)
-            forecaster = mg.fit_forecaster(train, steps=steps, seed=seed)
-            records.append(forecaster.evaluate(test))
-            if env == "tamarisk":
-                late = test[test.infos["invaded_edges"][:, 9] > 0]
-                band = forecaster.predict(late, step=10)
-                unsettled.extend(band.contains(late.rewards.cumsum(axis=1)).all(axis=1))
-        rates = [record.rate for record in records]
-        widths = np.mean([list(record.final_widths.values()) for record in records], axis=0)
-        cells = [
-            f"{s}: {w:.1f} ({w / widths[0]:.0%})" for s, w in zip([0, *steps], widths, strict=True)
-        ]
-        row(f"`{env}`", f"{np.mean(rates):.1%}", f"{min(rates):.1%}", "; ".join(cells))
-    print(
-        f"\n{len(unsettled) / 50_000:.1%} of rivers are still invaded after step 10. The band "
-        f"issued then holds {np.mean(unsettled):.0%} of those."
-    )
+def few(seeds):
+    """Twenty fits on 60 episodes each, measured on 1,000 others."""
+    header("Task", "False alarms", "In time")
+    for env, how, limit, notice in TASKS[1:3]:
+        episodes = mg.collect(env, 2200, seed=next(seeds), **how)
+        fits = (
+            mg.fit_early_warning(episodes[i : i + 60], at_least=limit, confidence=None)
+            for i in range(0, 1200, 60)
+        )
+        records = [fitted.evaluate(episodes[1200:]) for fitted in fits]
+        rates = [[one.false_alarm_rate, one.caught_with(notice)] for one in records]
+        row(f"`{env}`", *(f"{mean:.1%}" for mean in np.mean(rates, axis=0)))
 
 
 def drift(seeds):
-    """Each model sees 2,000 unchanged episodes. Then arrivals begin."""
-    header("Method", "Calibration episodes", "False alarms", "Median delay", "90th percentile")
-    for method, n_calibration, repeats in (("scaled-sd", 100, 200), ("tight", 1000, 100)):
+    """Each model sees 1,000 unchanged episodes. Then arrivals begin."""
+    header("Method", "Calibration episodes", "False drift", "Median delay", "90th percentile")
+    for method, n_calibration, repeats in (("scaled-sd", 100, 100), ("tight", 1000, 50)):
         alarms, delays = [], []
         for seed in itertools.islice(seeds, repeats):
-            train, stream = mg.collect("tamarisk", 2200 + n_calibration, seed=seed).split(2000)
+            train, stream = mg.collect("tamarisk", 1200 + n_calibration, seed=seed).split(1000)
             options = {"method": method, "n_calibration": n_calibration, "forest": "shared"}
             detector = mg.DriftDetector(mg.fit(train, seed=seed, **options), seed=seed)
             alarms.append(detector.update(stream))
@@ -119,9 +109,35 @@ def drift(seeds):
         row(f"`{method}`", f"{n_calibration:,}", share(alarms), f"{median:g}", f"{late:g}")
 
 
+def stopped(seeds):
+    """Default fits on 1,500 Pendulum episodes. Alarms rise to 34%, and each stops its episode.
+
+    The changed stream draws fresh episodes of the same env, with those that raise an alarm drawn
+    more often. So nothing but the rate of alarms shows the change.
+    """
+    rng, found = np.random.default_rng(0), {0: [], 200: [], 1000: []}
+    for seed in itertools.islice(seeds, 4):
+        episodes = mg.collect("Pendulum-v1", 4500, policy="random", horizon=20, seed=seed)
+        train, pool = episodes.split(n_test=3000)
+        model = mg.fit(train, seed=seed)
+        alarms = [status.alarm for status in mg.Watcher(model).replay(pool)]
+        alarmed = np.array([alarm is not None for alarm in alarms])
+        pool = replace(pool, lengths=np.array([alarm.step if alarm else 20 for alarm in alarms]))
+        for quiet, repeat in itertools.product(found, range(25)):
+            order = rng.permutation(len(pool))
+            rest, wanted = order[quiet:], rng.random(100) < 0.34
+            changed = np.where(wanted, rest[alarmed[rest]][:100], rest[~alarmed[rest]][:100])
+            detector = mg.DriftDetector(model, seed=repeat)
+            found[quiet].append(detector.update(pool[np.append(order[:quiet], changed)]))
+    header("Unchanged episodes first", "Declared within 100 changed ones")
+    for quiet, declared in found.items():
+        row(f"{quiet:,}", share(declared))
+
+
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "The gate rejects every start|.* on tamarisk-arrivals")
-    for number, part in enumerate((gate, unfamiliar, forecasts, drift), 1):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+    warnings.filterwarnings("ignore", ".* on tamarisk-arrivals")
+    parts = {"warnings": early_warnings, "few": few, "stopped": stopped, "drift": drift}
+    for number, (name, part) in enumerate(parts.items(), 1):
+        if name in sys.argv[1:] or not sys.argv[1:]:
             part(itertools.count(10_000 * number))
     print(f"\n{time.process_time():.0f} s of CPU")

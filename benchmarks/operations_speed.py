@@ -1,5 +1,7 @@
 """What the monitor adds to a step, as a multiple of one CartPole step. The target is at most 1.
 
+With a learnt early warning, the target is 100 microseconds.
+
 python benchmarks/operations_speed.py
 """
 
@@ -68,6 +70,13 @@ def main():
                 f"| {episodes.lengths.mean():.0f} steps | `{behavior}` | {bare:.1f} µs | "
                 f"{watched - bare:.1f} µs | {watched / bare - 1:.2f} | {reset:.1f} ms |"
             )
+    episodes, runs = mg.collect(ENV, 1000, policy=leaning, horizon=200), record(leaning)
+    warning = mg.fit_early_warning(episodes, at_least=35)
+    envs = [gym.make(ENV, max_episode_steps=200) for _ in range(2)]
+    envs[1] = mg.Monitor(envs[1], None, early_warning=warning)
+    times = [[step_time(env, runs) for env in envs] for _ in range(REPEATS)]
+    bare, watched = np.min(times, axis=0) * 1e6
+    print(f"\nA learnt early warning adds {watched - bare:.0f} µs to a step of {bare:.1f} µs.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Fit, decide, run, alarm, refit: a river in which tamarisk seeds begin to arrive from outside.
 
+Then a shaky pilot balances a pole, and a steady one takes over at an early warning.
+
 python examples/operations.py
 """
 
 import itertools
 
 import gymnasium as gym
+import numpy as np
 
 import mdp_guarantees as mg
 
@@ -53,13 +56,56 @@ def operate(world, gate, watcher, seeds):
     print(f"  {rejected} starts rejected, {runs} run, {alarms} alarms. {watcher.drift}\n")
 
 
+def shaky(observation):
+    """Balance by the pole's angle and a little of its speed, through a noisy sensor."""
+    noise = 0.17 * np.sin(1e5 * float(observation[0]))
+    return int(observation[2] + 0.08 * observation[3] + noise > 0)
+
+
+def steady(observation):
+    """The fallback: say, a slower controller or a person."""
+    return int(observation[2] + 0.3 * observation[3] + 0.02 * observation[1] > 0)
+
+
+def balance(env, seed, fallback):
+    """Play one episode, and say whether the pole fell and whether there was a warning."""
+    observation, info = env.reset(seed=seed)
+    pilot, fell = shaky, False
+    for _ in range(60):
+        observation, _, fell, _, info = env.step(pilot(observation))
+        if fell:
+            break
+        if fallback and info["guarantee"].warning and pilot is shaky:
+            pilot = fallback
+            env.hand_over()
+    return fell, info["guarantee"].warning
+
+
+def take_over(n=200):
+    """Play the same starts without and with the fallback."""
+    episodes = mg.collect("CartPole-v1", 600, policy=shaky, horizon=60)
+    warning = mg.fit_early_warning(episodes, at_least=60, false_alarm_rate=0.1)
+    print(warning.promise)
+    results = []
+    for fallback in (None, steady):
+        env = mg.Monitor(gym.make("CartPole-v1"), None, early_warning=warning, policy=shaky)
+        results.append([balance(env, seed, fallback) for seed in range(n)])
+    alone, helped = (sum(fell for fell, _ in runs) for runs in results)
+    needless = sum(bool(warned) and not fell for fell, warned in results[0])
+    print(f"  {next(warned for _, warned in results[0] if warned)}")
+    print(
+        f"  The pole fell in {alone} of {n} episodes, and in {helped} with the fallback: "
+        f"{alone - helped} failures avoided, for {needless} needless takeovers."
+    )
+
+
 def main():
     seeds = itertools.count()
     calm = gym.make("mdp_guarantees/Tamarisk-v0")
     changed = gym.make("mdp_guarantees/TamariskArrivals-v0")
 
     gate, model = prepare("tamarisk", at_least=-150, seed=0)
-    watcher = mg.Watcher(model, policy=policy)
+    watcher = mg.Watcher(model, gate=gate, policy=policy)
     print("\nThe river as it was:")
     operate(calm, gate, watcher, itertools.islice(seeds, 100))
     print("Seeds begin to arrive, and nobody tells the watcher:")
@@ -68,7 +114,12 @@ def main():
     # The river now costs more to keep, so the goal is eased too.
     gate, model = prepare("tamarisk-arrivals", at_least=-400, seed=1)
     print("\nAfter the refit:")
-    operate(changed, gate, mg.Watcher(model, policy=policy), itertools.islice(seeds, 100))
+    operate(
+        changed, gate, mg.Watcher(model, gate=gate, policy=policy), itertools.islice(seeds, 100)
+    )
+
+    print("A pole, and a fallback that takes over at the early warning:")
+    take_over()
 
 
 if __name__ == "__main__":

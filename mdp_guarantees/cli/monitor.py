@@ -10,14 +10,14 @@ from mdp_guarantees.cli.console import REJECT_OR_ALARM, kept_warnings, say, say_
 from mdp_guarantees.cli.replays import (
     MOST_SHOWN,
     Row,
-    say_warnings,
-    warning_cells,
     caveat_notes,
     drift_facts,
     drift_words,
     episode_rows,
     fresh_episodes,
     heading,
+    say_warnings,
+    warning_cells,
     write_rows,
 )
 from mdp_guarantees.cli.sources import EpisodeOptions
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from mdp_guarantees.bands.model import Model
     from mdp_guarantees.episodes.record import Episodes
     from mdp_guarantees.operations.monitor.status import Status
-
 
 
 def monitor(
@@ -90,7 +89,9 @@ def monitor(
             warner = load_early_warning(early_warning, features=source.features, score=score)
         watcher = Watcher(
             loaded,
-            early_warning=warner, gate=gated, success_rate=success_rate,
+            early_warning=warner,
+            gate=gated,
+            success_rate=success_rate,
             near_delta=near_delta,
             drift_false_alarm_rate=drift_false_alarm_rate,
             seed=seed,
@@ -137,7 +138,9 @@ def monitor(
         if warner:
             say_warnings(rows, statuses)
         say("\n".join([drift_words(drift, rows), loaded.promise, *notes]))
-    alarmed = any(go and (one.alarm or one.warning) for one, go in zip(statuses, counted, strict=True))
+    alarmed = any(
+        go and (one.alarm or one.warning) for one, go in zip(statuses, counted, strict=True)
+    )
     return REJECT_OR_ALARM if drift.drifted or (alarmed and fail_on == "alarm") else 0
 
 

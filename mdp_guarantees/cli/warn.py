@@ -44,7 +44,7 @@ def warn(
     /,
     *,
     goal: GoalOptions = GoalOptions(),  # noqa: B008
-    fitting: WarningOptions = WarningOptions(),  # noqa: B008
+    fitting: WarningOptions = WarningOptions(),
     source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
     behavior: str | None = None,
     score: str | None = None,
@@ -96,14 +96,18 @@ def warn(
             say("\n".join([fitted.promise, *fitted.notes]))
         return 0
     for given in (goal, fitting):
-        if extra := [key for key, value in vars(given).items() if value != getattr(type(given), key)]:
+        if extra := [
+            key for key, value in vars(given).items() if value != getattr(type(given), key)
+        ]:
             raise ValueError(
                 f"--{extra[0].replace('_', '-')} is for fitting an early warning, and {warning} is "
                 "already fitted. Leave out one or the other."
             )
     with kept_warnings() as warnings:
         filterwarnings("ignore", ".* were truncated before the horizon")
-        fitted = load_early_warning(warning, features=source.features, behavior=behavior, score=score)
+        fitted = load_early_warning(
+            warning, features=source.features, behavior=behavior, score=score
+        )
         watcher = Watcher(None, early_warning=fitted, seed=seed)
         card = fitted._card
         episodes = replays.fresh_episodes(card, fitted.horizon, source, n_episodes, seed, jobs)
@@ -111,14 +115,20 @@ def warn(
         record, unjudged = _record(fitted, episodes, plot)
     rows = [
         {**row, **replays.warning_cells(status), "guaranteed": status.guaranteed}
-        for row, status in zip(replays.episode_rows(card, episodes, statuses), statuses, strict=True)
+        for row, status in zip(
+            replays.episode_rows(card, episodes, statuses), statuses, strict=True
+        )
     ]
     n_warned, drift = sum(bool(status.warning) for status in statuses), watcher.drift
     notes = [episodes.source.note, unjudged, *replays.caveat_notes(statuses)]
     if out:
         replays.write_rows(out, rows)
     if json:
-        counts = {"n_episodes": len(rows), "n_warned": n_warned, "drift": replays.drift_facts(drift)}
+        counts = {
+            "n_episodes": len(rows),
+            "n_warned": n_warned,
+            "drift": replays.drift_facts(drift),
+        }
         found = {"record": record and asdict(record), "episodes": rows}
         say_json({**counts, **found, **_facts(fitted, notes), "warnings": warnings})
     else:
@@ -153,7 +163,9 @@ def _fit(
     if source.data:
         episodes = source.read(whole=False)
     else:
-        episodes = source.collector(seed).collect(_EPISODES if count is None else count, n_jobs=jobs)
+        episodes = source.collector(seed).collect(
+            _EPISODES if count is None else count, n_jobs=jobs
+        )
     return fit_early_warning(
         episodes,
         **vars(goal),

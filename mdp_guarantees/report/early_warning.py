@@ -4,7 +4,6 @@ import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from mdp_guarantees.episodes.record import Episodes, as_episodes
 from mdp_guarantees.operations.monitor.early.warning import EarlyWarning
@@ -35,7 +34,15 @@ def plot_early_warning(warning: EarlyWarning, episodes: Episodes, ax: Axes | Non
         for row in warning._sign * np.maximum.accumulate(scores, axis=1):
             seen = row[~np.isnan(row)]
             steps = np.arange(1, len(seen) + 1)
-            ax.plot(steps, seen, color=color, lw=0.8, alpha=0.5, marker=".", markevery=[-1] * bool(len(seen)))
+            ax.plot(
+                steps,
+                seen,
+                color=color,
+                lw=0.8,
+                alpha=0.5,
+                marker=".",
+                markevery=[-1] * bool(len(seen)),
+            )
         ax.plot([], [], color=color, label=f"{kind.sum():,} {name}: {rate:.1%} warned")
     ax.axhline(warning.threshold, color=style.INK, linestyle="--", linewidth=1.2, label="Threshold")
     worst = "Highest" if warning.side == "upper" else "Lowest"

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::mdp_guarantees.GuaranteeWarning")
 def test_the_example_tells_the_whole_story(capsys):
     runpy.run_path(Path(__file__).parents[2] / "examples/operations.py", run_name="__main__")
@@ -15,3 +16,7 @@ def test_the_example_tells_the_whole_story(capsys):
         assert int(alarms) < 0.2 * int(runs)
     assert "Reject: " in out
     assert "Alarm at step" in out
+    alone, helped = map(
+        int, re.search(r"fell in (\d+) of 200 episodes, and in (\d+)", out).groups()
+    )
+    assert helped < 0.75 * alone

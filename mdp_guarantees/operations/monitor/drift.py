@@ -18,10 +18,10 @@ from mdp_guarantees.operations.monitor.outcomes import NO_BAND, Outcome, outcome
 from mdp_guarantees.stats.levels import check_probability, percent
 
 _SIGNS: dict[Cause, str] = {
-    "scores": "Episodes no longer score as in calibration",
-    "alarms": "Alarms have become more frequent",
-    "warnings": "Early warnings have become more frequent",
-    "failures": "The success rate has fallen",
+    "scores": "episodes no longer score as in calibration",
+    "alarms": "alarms have become more frequent",
+    "warnings": "early warnings have become more frequent",
+    "failures": "the success rate has fallen",
 }
 
 
@@ -86,8 +86,8 @@ class DriftDetector:
             )
         return (
             f"Drift at episode {self.drifted_at:,}: the starts, the world or the policy changed, "
-            f"near episode {self.changed_at:,}. {_SIGNS[self.cause]}. Refit on episodes from after "
-            "that. With no change, the chance of ever saying this is at most "
+            f"near episode {self.changed_at:,}, and {_SIGNS[self.cause]}. Refit on episodes from "
+            "after that. With no change, the chance of ever saying this is at most "
             f"{percent(self.false_alarm_rate)}."
         )
 

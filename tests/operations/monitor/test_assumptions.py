@@ -27,7 +27,9 @@ def run(watcher, reward, start=2.0):
 
 
 def as_log(episodes, dtype):
-    observations, rewards = (list(x.astype(dtype)) for x in (episodes.observations, episodes.rewards))
+    observations, rewards = (
+        list(x.astype(dtype)) for x in (episodes.observations, episodes.rewards)
+    )
     return mg.Episodes.from_arrays(observations=observations, rewards=rewards)
 
 
@@ -86,11 +88,17 @@ class Counter(gym.Env):
 
 
 def test_an_env_that_resets_itself_is_read_as_collect_reads_it():
-    model = mg.fit(mg.collect(Counter, 80, policy="random", horizon=3), behavior="obs:0", method="tight")
+    model = mg.fit(
+        mg.collect(Counter, 80, policy="random", horizon=3), behavior="obs:0", method="tight"
+    )
     env = mg.Monitor(Counter(), model)
     env.reset()
     statuses = [env.step(0)[4]["guarantee"] for _ in range(6)]
-    assert [(status.step, status.inside) for status in statuses] == [(1, True), (2, True), (3, True)] * 2
+    assert [(status.step, status.inside) for status in statuses] == [
+        (1, True),
+        (2, True),
+        (3, True),
+    ] * 2
     assert env.drift.n_episodes == 2
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import beta, binom
 
 import mdp_guarantees as mg
+from mdp_guarantees.operations.monitor.drift_tests import alarm_ceiling
 from mdp_guarantees.operations.monitor.martingale import RankBets, RateBets, _Ranks
 from mdp_guarantees.stats.ranks import conformal_p_values
-from mdp_guarantees.operations.monitor.drift_tests import alarm_ceiling
 from tests.operations import plain
 
 
@@ -104,6 +104,7 @@ def uniform_model(n_calibration, seed=0, horizon=1, **options):
     return mg.fit_arrays(np.zeros((len(values), 1)), values, n_calibration=n_calibration, **options)
 
 
+@pytest.mark.slow
 def test_the_ceiling_is_a_quantile_of_the_fits_own_alarm_rate():
     # Rank 45 of 49, so that the rate is Beta(5, 45); and two such thresholds at half of delta.
     assert alarm_ceiling(uniform_model(49)._parts, 0.01) == pytest.approx(beta.ppf(0.99, 5, 45))
@@ -142,9 +143,11 @@ def test_a_rise_in_alarms_is_declared_though_episodes_stop_at_them():
         watcher = mg.Watcher(model, seed=seed)
         while watcher.drift.n_episodes < 100 and not watcher.drift.drifted:
             watcher.reset([0])
-            edge = watcher.band.upper[0]
-            if not watcher.step_value(edge[0] + (rng.random() < 0.34) * 2e-3 - 1e-3).alarm:
-                watcher.step_value(0)
+            edges = watcher.band.upper[0]
+            if rng.random() < 0.34:
+                assert watcher.step_value(edges[0] + 1e-3).alarm
+            else:
+                [watcher.step_value(value) for value in edges * rng.random(2)]
         declared.append(watcher.drift.cause)
     assert declared.count("alarms") >= 16
 

@@ -13,7 +13,12 @@ from scipy.special import softmax
 from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.operations.monitor.early.inputs import Histories, Inputs
-from mdp_guarantees.operations.monitor.early.learnt import LearntScore, descriptions, rated, signs_of
+from mdp_guarantees.operations.monitor.early.learnt import (
+    LearntScore,
+    descriptions,
+    rated,
+    signs_of,
+)
 from mdp_guarantees.operations.monitor.early.signs import BLOCKS, CHANCE, Usual
 from mdp_guarantees.trees.extra import draw_subsamples, grow_trees
 from mdp_guarantees.trees.flat import LEAF, Trees, join_trees
@@ -61,7 +66,10 @@ def learn_score(
     # Each episode is read by the trees that never saw it.
     signs = [
         signs_of(
-            descriptions(honest[row], histories[row]), trees, values, trees.roots[:-1][~seen[:, row]]
+            descriptions(honest[row], histories[row]),
+            trees,
+            values,
+            trees.roots[:-1][~seen[:, row]],
         )
         for row in range(len(episodes))
     ]
@@ -150,7 +158,9 @@ def _shares(peaks: np.ndarray, failures: list[np.ndarray], rate: float) -> np.nd
     limits, worth = thresholds[:, None] - handicaps, np.zeros(len(ways))
     for signs in failures:
         highest = np.maximum.accumulate(signs).T
-        each = [sign.searchsorted(limit, "right") for sign, limit in zip(highest, limits.T, strict=True)]
+        each = [
+            sign.searchsorted(limit, "right") for sign, limit in zip(highest, limits.T, strict=True)
+        ]
         worth += 1 - np.min(each, axis=0) / len(signs)
     return softmax(worth) @ ways
 
