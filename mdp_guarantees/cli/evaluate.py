@@ -37,6 +37,7 @@ def evaluate(
     source: EpisodeOptions = EpisodeOptions(),  # noqa: B008
     behavior: options.OwnBehaviors = None,
     groups: options.OwnGroups = None,
+    score: str | None = None,
     n_test: int | None = None,
     check: bool = False,
     seed: options.Seed = 0,
@@ -50,6 +51,7 @@ def evaluate(
     Example: `mdp-guarantees evaluate runs/NAME/model.npz --n-test 2000 --check`
 
     Args:
+        score: An early warning's score function, file.py:name, if the fit used one.
         n_test: How many episodes to collect: 5,000 by default. All of --data is used.
         check: Exit with 3 if it does clearly worse than promised, as when the whole 95% interval
             of a band's coverage is under its target.
@@ -62,7 +64,9 @@ def evaluate(
     if source.data and n_test is not None:
         raise ValueError("--n-test is for collecting; all of --data is used. Leave it out.")
     with kept_warnings() as warnings:
-        loaded = load(model, features=source.features, behavior=behavior, groups=groups)
+        loaded = load(
+            model, features=source.features, behavior=behavior, groups=groups, score=score
+        )
         band, card = parts_of(loaded) if isinstance(loaded, Model) else None, loaded._card
         (band or card).check_functions()
         if source.horizon not in (None, loaded.horizon):

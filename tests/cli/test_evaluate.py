@@ -42,6 +42,22 @@ def test_whatever_was_fitted_is_checked_with_its_own_columns(cli, kind):
 
 
 @pytest.mark.slow
+def test_an_early_warning_is_checked_with_its_own_score(cli):
+    Path("own.py").write_text("def doubt(episode): return -episode.rewards")
+    log = mg.read_episodes(shop_log("a.csv", 0), columns={"reward": "profit"})
+    mg.fit_early_warning(log, at_least=4, score="own.py:doubt").save("w.npz")
+    same = ("evaluate", "w.npz", "--data", shop_log("b.csv", 1), "--check")
+    assert "own.py:doubt" in cli(*same).err
+    outcome = cli(*same, "--score", "own.py:doubt")
+    assert outcome.code == 0 and "A plain timer" in outcome.out, outcome.err
+    jumpy = pd.read_csv("b.csv")
+    jumpy["profit"] += np.tile([5, -5], 800)  # The returns stay, so successes are now warned.
+    jumpy.to_csv("b.csv", index=False)
+    outcome = cli(*same, "--score", "own.py:doubt", "--json")
+    assert outcome.code == 3 and json.loads(outcome.out)["false_alarm_rate"] > 0.5
+
+
+@pytest.mark.slow
 def test_a_gate_is_checked_on_its_own_env(cli):
     gate = mg.fit_gate(mg.collect("tamarisk", 600, policy="random", horizon=3), at_least=-90)
     gate.save("gate.npz")
