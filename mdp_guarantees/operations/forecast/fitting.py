@@ -31,6 +31,9 @@ from mdp_guarantees.stats.levels import warn_if_inverted
 MAX_REISSUES = 50
 # Of the training episodes, these set the stages' scales and train no shape.
 _BALANCE_SHARE, _LEAST_BALANCE, _MOST_BALANCE = 0.15, 10, 1000
+# A shape that is tuned for all of delta gives up on rare states, where a forecast matters most.
+# Issues often miss together, so they share it among no more than this many.
+_MOST_SHARES = 4
 
 
 def fit_forecaster(
@@ -68,7 +71,8 @@ def fit_forecaster(
     )
     check_knowable(followed, training.episodes[:20])
 
-    stages = balanced([train_stage(step, training, spec, how) for step in issues], balance, spec)
+    each = replace(spec, delta=spec.delta / min(len(issues), _MOST_SHARES))
+    stages = balanced([train_stage(step, training, each, how) for step in issues], balance, spec)
     scores = np.column_stack([stage.scores(calibration, cut) for stage in stages])
     level = calibrate_level(spec, scores, Strata.of(None, len(scores)), None)
     n_train = len(episodes) - len(scores)

@@ -54,6 +54,16 @@ def test_the_fewest_successes_that_open_it_by_hand(confidence, rows, sequence):
         assert calibrate_threshold(chances, reached, sequence, spec) == threshold
 
 
+def test_one_failure_takes_46_starts_by_hand():
+    """At a risk of 0.1, at most one of 45 fails with chance 0.052, and of 46 with 0.048."""
+
+    def threshold(count, sequence):
+        return calibrate_threshold(np.ones(count), np.arange(count) > 0, sequence, GateSpec())
+
+    assert threshold(45, None) == threshold(45, np.array([0.0])) == np.inf
+    assert threshold(46, np.array([0.0])) == 0
+
+
 @pytest.mark.parametrize(("n", "floor"), [(300, None), (300, 0.8), (900, None), (900, 0.85)])
 def test_what_it_accepts_of_its_calibration_starts_meets_the_exact_bound(n, floor):
     episodes = sloped(n, np.random.default_rng(n))
