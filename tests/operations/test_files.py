@@ -90,6 +90,7 @@ def test_a_newer_format_is_refused(path, tmp_path):
         mg.load(rewrite(path, tmp_path / "new.npz", {"format_version": 99}))
 
 
+@pytest.mark.slow
 def test_a_missing_or_misshapen_array_is_refused(path, tmp_path):
     with np.load(path) as file:
         names = [name for name in file if name != "header" and not name.startswith("stages/4")]

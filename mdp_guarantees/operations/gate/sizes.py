@@ -10,7 +10,7 @@ from mdp_guarantees.stats.ranks import nearest_offer, samples_needed
 LEAST_TRAINING = 20
 _FIRST_SHARE, _LARGEST_SHARE = 0.25, 0.45
 # Under this many failures allowed among all episodes, proving costs more power than learning.
-_FEW_FAILURES = 150
+_FEW_FAILURES = 100
 
 
 def episodes_needed(risk: float, confidence: float | None) -> int:
