@@ -20,7 +20,8 @@ STYLES = {"Real episodes alone": "o-", "With a simulator": "s-", "With a useless
 
 def river(n, *, real):
     """Return tamarisk's starts and returns."""
-    episodes = mg.collect("tamarisk-arrivals" if real else "tamarisk", n, horizon=20, seed=real * 1)
+    env = "tamarisk-arrivals" if real else "tamarisk"
+    episodes = mg.collect(env, n, horizon=20, seed=int(real))
     return episodes.starts, episodes.rewards.cumsum(axis=1)
 
 
@@ -74,9 +75,7 @@ def main() -> None:
                 f"{title}; {label}: coverage {coverage:.3f}, widths", *(f"{w:.3g}" for w in widths)
             )
             axes.plot(SIZES, widths, STYLES[label], label=label, markersize=4)
-        axes.set(
-            title=title, xscale="log", xlabel="Real episodes", ylabel="Mean width of a 90% band"
-        )
+        axes.set(title=title, xscale="log", xlabel="Real episodes", ylabel="Mean band width")
         ticks = [30, 60, 120, 250, 500, 1000, 4000]
         axes.set_xticks(ticks, [f"{n:,}" for n in ticks])
         axes.minorticks_off()

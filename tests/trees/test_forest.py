@@ -116,6 +116,7 @@ def test_a_small_column_is_served_as_well_as_alone():
     assert width(behaviors) < 1.1 * width(behaviors[:, 1:])
 
 
+@pytest.mark.slow
 def test_heavy_ties_take_little_memory():
     rng = np.random.default_rng(0)
     starts = rng.normal(size=(1600, 2))
@@ -171,6 +172,7 @@ def test_damage_is_named(arrays, name, value, problem):
         forest_from_arrays({**arrays, name: damaged})
 
 
+@pytest.mark.slow
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(data=st.data())
 def test_any_damage_is_refused_or_harmless(arrays, data):
@@ -185,6 +187,7 @@ def test_any_damage_is_refused_or_harmless(arrays, data):
     assert np.isfinite(forest.quantiles(arrays["starts"], LEVELS)).all()
 
 
+@pytest.mark.slow
 def test_loading_needs_no_scikit_learn(arrays, tmp_path):
     np.savez(tmp_path / "forest.npz", **arrays)
     code = (

@@ -57,6 +57,7 @@ def blend_reaches(
     *,
     delta: float,
     side: Side,
+    credit: float = 0,
 ) -> Reaches:
     """Fit a plain reach about a held-out centre, and weigh it against learnt ones.
 
@@ -69,6 +70,7 @@ def blend_reaches(
         cost: What a unit of width costs at each step.
         delta: The chance of a miss.
         side: Which edges the band has.
+        credit: From 0 to 1, it scales the share that a simulator's reach may have.
     """
     n, errors = len(curves), curves - centre
     plain, held_out = fit_plain(curves, centre, summary, cost)
@@ -84,7 +86,7 @@ def blend_reaches(
     mixtures = np.array(
         [
             [(1 - simulated) * share, (1 - simulated) * (1 - share), simulated][: len(reaches)]
-            for simulated in (_SIMULATED_SHARES if len(learnt) > 1 else [0])
+            for simulated in np.unique(np.multiply(_SIMULATED_SHARES, credit))
             for share in (_PLAIN_EPISODES / (n + _PLAIN_EPISODES)) ** np.array(_PLAIN_POWERS)
         ]
     )

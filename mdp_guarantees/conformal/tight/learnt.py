@@ -24,6 +24,7 @@ from mdp_guarantees.conformal.tight.trend import (
     trend_from_arrays,
 )
 from mdp_guarantees.conformal.tight.tuning import tune_weights
+from mdp_guarantees.conformal.tight.units import Units, step_units
 from mdp_guarantees.storage.archive import Arrays, nest, require, unnest
 from mdp_guarantees.trees.extra import N_TARGETS, N_TREES, draw_subsamples, grow_trees
 from mdp_guarantees.trees.tables import (
@@ -88,19 +89,24 @@ class LearntFit(NamedTuple):
     """A learnt part, with the evidence on which it can be weighed against others.
 
     Attributes:
-        rows: The episodes that it was tuned on: all, unless there are very many.
+        delta: The chance of a miss that it was tuned for.
+        units: The step units of all its values.
+        starts: Of the episodes that it was tuned on: all, unless there are very many.
+        curves: Of those episodes.
         held_out: What it predicts for each of them without it, shape (n_rows, 3, horizon).
     """
 
     learnt: Learnt
-    rows: np.ndarray
+    delta: float
+    units: Units
+    starts: np.ndarray
+    curves: np.ndarray
     held_out: np.ndarray
 
 
 def fit_learnt(
     starts: np.ndarray,
-    curves: np.ndarray,
-    cost: np.ndarray,
+    behaviors: np.ndarray,
     *,
     deltas: Sequence[float],
     side: Side,
@@ -110,6 +116,8 @@ def fit_learnt(
     """Yield a fit for each delta. Only the last, cheap step is done once for each."""
     rng = np.random.default_rng(seed)
     starts = np.asarray(starts, dtype=np.float64)
+    units = step_units(behaviors)
+    curves, cost = units.measure(behaviors), units.cost
     n, horizon = curves.shape
     tamed = tame(curves)
     trend, features, expected = fit_trend(starts, tamed, rng=rng, n_jobs=n_jobs)
@@ -139,7 +147,8 @@ def fit_learnt(
         weights = tune_weights(errors, spreads, floor, cost, delta=delta, side=side)
         table = _parts(centre, leaf_spreads, floor, weights)
         held_out = _parts(curves[rows] - errors, spreads, floor, weights)
-        yield LearntFit(Learnt(trend, index, table), rows, held_out)
+        learnt = Learnt(trend, index, table)
+        yield LearntFit(learnt, delta, units, starts[rows], curves[rows], held_out)
 
 
 def _parts(

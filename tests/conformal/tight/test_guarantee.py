@@ -42,6 +42,7 @@ def margin(rates):
 
 
 @pytest.mark.parametrize("side", ["both", "lower"])
+@pytest.mark.slow
 def test_mean_coverage_is_exact_with_few_episodes_and_heavy_tails(side):
     # Rank 8 of 9 covers 0.8; a rank off by one covers 0.7 or 0.9.
     options = {"delta": 0.2, "confidence": None, "n_calibration": 9, "side": side}
@@ -49,11 +50,13 @@ def test_mean_coverage_is_exact_with_few_episodes_and_heavy_tails(side):
     assert abs(rates.mean() - 0.8) < margin(rates) < 0.05
 
 
+@pytest.mark.slow
 def test_ties_only_add_coverage():
     rates = coverages(early_endings, 30, 120, delta=0.2, confidence=None)[0].mean(axis=1)
     assert rates.mean() > 0.8 - margin(rates)
 
 
+@pytest.mark.slow
 def test_coverage_is_reached_in_the_promised_share_of_fits():
     # BinomialCDF(17; 20, 0.8) is 0.79, so confidence 0.9 takes rank 19 where strict takes 17.
     options = {"delta": 0.2, "confidence": 0.9, "n_calibration": 20}
@@ -64,10 +67,23 @@ def test_coverage_is_reached_in_the_promised_share_of_fits():
     assert (rates >= 0.8).mean() > promised - ERRORS * np.sqrt(promised * (1 - promised) / 150)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("confidence", [None, 0.9])
+def test_coverage_is_exact_with_a_simulator_that_is_far_too_calm(confidence):
+    starts, behaviors = heavy_tails(np.random.default_rng(1), 60)
+    simulated = starts, starts[:, :1] * np.arange(1, 5) + behaviors / 100
+    # Rank 12 of 14 covers 0.8, and a confidence takes rank 14. Had the simulated episodes
+    # calibrated too, it would be under 0.4.
+    options = {"delta": 0.2, "confidence": confidence, "n_calibration": 14, "simulated": simulated}
+    rates = coverages(heavy_tails, 30, 70, **options)[0].mean(axis=1)
+    assert abs(rates.mean() - (14 if confidence else 12) / 15) < margin(rates) < 0.055
+
+
 def is_hard(start):
     return bool(start[1] > 0.5)
 
 
+@pytest.mark.slow
 def test_each_group_is_covered():
     options = {"delta": 0.2, "confidence": None, "n_calibration": 80, "groups": is_hard}
     covered, starts = coverages(heavy_tails, 90, 60, **options)
@@ -82,6 +98,7 @@ def test_identical_episodes_give_width_zero():
     assert (band.lower == behaviors).all() and (band.upper == behaviors).all()
 
 
+@pytest.mark.slow
 def test_tamarisk_is_narrow_without_giving_up_the_hard_starts(data):
     with np.load(data / "curves" / "tamarisk.npz") as curves:
         starts, behaviors = curves["starts"], curves["behaviors"]

@@ -24,8 +24,9 @@ def walks(n, horizon=10, seed=0):
     return starts, mean + deviation * noise, mean, deviation * np.sqrt(time)
 
 
-def fit(starts, behaviors, side="both", n_jobs=1):
-    return fit_tight(starts, behaviors, deltas=[0.1], side=side, seed=0, n_jobs=n_jobs)[0]
+def fit(starts, behaviors, side="both", simulated=None):
+    options = {"side": side, "seed": 0, "n_jobs": 1, "simulated": simulated}
+    return fit_tight(starts, behaviors, deltas=[0.1], **options)[0]
 
 
 def stacked(envelope):
@@ -38,11 +39,14 @@ def widths(shape, starts, behaviors, level=0.9):
     return beta * (envelope.lower_scale + envelope.upper_scale).mean(axis=0)
 
 
-def test_results_depend_on_neither_batch_jobs_other_deltas_nor_saving():
+@pytest.mark.parametrize("simulated", [None, walks(100, seed=2)[:2]])
+def test_results_depend_on_neither_batch_jobs_other_deltas_nor_saving(simulated):
     (starts, behaviors, *_), queries = walks(300), walks(1200, seed=1)[0]
-    shape = fit(starts, behaviors)
+    shape = fit(starts, behaviors, simulated=simulated)
     expected = stacked(shape.envelope(queries))
-    wide, same = fit_tight(starts, behaviors, deltas=[0.5, 0.1], side="both", seed=0, n_jobs=2)
+    wide, same = fit_tight(
+        starts, behaviors, deltas=[0.5, 0.1], side="both", seed=0, n_jobs=2, simulated=simulated
+    )
     loaded = tight_from_arrays(same.to_arrays())
     assert (loaded.n_features, loaded.horizon) == (3, 10)
     np.testing.assert_array_equal(stacked(loaded.envelope(queries, n_jobs=2)), expected)
@@ -104,6 +108,7 @@ def test_one_side_is_open(side):
     assert np.isfinite(envelope.step_scores(behaviors)).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(data=st.data(), n=st.integers(2, 30), side=st.sampled_from(["both", "lower"]))
 def test_any_finite_data_gives_a_sound_envelope(data, n, side):
@@ -111,7 +116,9 @@ def test_any_finite_data_gives_a_sound_envelope(data, n, side):
         return data.draw(array_of(float, (n, data.draw(st.integers(1, 3))), elements=values))
 
     starts = table(st.floats(allow_nan=False, allow_infinity=False))
-    shape = fit(starts, table(st.floats(-1e100, 1e100)), side)
+    behaviors = table(st.floats(-1e100, 1e100))
+    others = array_of(float, behaviors.shape, elements=st.floats(-1e100, 1e100))
+    shape = fit(starts, behaviors, side, data.draw(st.none() | st.tuples(st.just(-starts), others)))
     envelope = tight_from_arrays(shape.to_arrays()).envelope(np.r_[starts, -starts])
     scales = np.array([envelope.lower_scale, envelope.upper_scale])
     assert np.isfinite(envelope.median).all() and np.isfinite(scales).all() and (scales > 0).all()
@@ -119,7 +126,7 @@ def test_any_finite_data_gives_a_sound_envelope(data, n, side):
 
 @pytest.fixture(scope="module")
 def arrays():
-    return fit(*walks(100, 3)[:2]).to_arrays()
+    return fit(*walks(100, 3)[:2], simulated=walks(50, 3, seed=1)[:2]).to_arrays()
 
 
 @pytest.mark.parametrize(
@@ -133,6 +140,9 @@ def arrays():
         ("trend/feature", 5, "no known feature"),
         ("reach/skip", 0, "leaves its tree"),
         ("reach/table", 0, "not above zero"),
+        ("plain/reach", -1, "plain reach"),
+        ("simulator/weights", -1, "simulator's weights"),
+        ("simulator/effect/n_episodes", -1, "negative"),
     ],
 )
 def test_damage_is_named(arrays, name, value, problem):
@@ -142,13 +152,15 @@ def test_damage_is_named(arrays, name, value, problem):
         tight_from_arrays({**arrays, name: damaged})
 
 
+@pytest.mark.slow
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(data=st.data())
 def test_any_damage_is_refused_or_harmless(arrays, data):
     name = data.draw(st.sampled_from(sorted(set(arrays) - {"side"})))
     changed = arrays[name].copy()
     changed.flat[data.draw(st.integers(0, changed.size - 1))] = data.draw(st.integers(-300, 300))
-    forms = [changed, changed[:-1], changed[..., :0], changed[None], changed.astype(np.int16)]
+    rows = np.atleast_1d(changed)
+    forms = [changed, rows[:-1], rows[..., :0], changed[None], changed.astype(np.int16)]
     try:
         shape = tight_from_arrays({**arrays, name: data.draw(st.sampled_from(forms))})
     except ValueError:
@@ -156,6 +168,7 @@ def test_any_damage_is_refused_or_harmless(arrays, data):
     assert np.isfinite(stacked(shape.envelope(walks(50)[0]))).all()
 
 
+@pytest.mark.slow
 def test_neither_fitting_nor_loading_needs_scikit_learn():
     code = (
         "import sys, numpy as np; from mdp_guarantees.conformal import tight; eye = np.eye(9);"
