@@ -26,7 +26,7 @@ from mdp_guarantees.trees.forests import Kind
 def _fit(inputs: Inputs, spec: BandSpec, n_calibration: int | None, how: Training) -> Model:
     """The whole method. The shape never sees the episodes that calibrate it."""
     sample = inputs.sample
-    size = calibration_size(spec, sample.n_columns, len(sample), n_calibration)
+    size = calibration_size(spec, sample.n_columns, len(sample), n_calibration, sample.labels)
     warn_if_inverted("delta", spec.delta, spec.confidence)
     training, calibration = sample.split(size, how.seed)
     shape = train(training, spec, how)

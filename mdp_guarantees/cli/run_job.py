@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mdp_guarantees.bands.groups import Grouping
 from mdp_guarantees.bands.inputs import inputs_of_episodes
 from mdp_guarantees.cli.console import tell
 from mdp_guarantees.cli.findings import say_outcomes
@@ -156,8 +157,10 @@ class Job:
                     "--behavior chooses others, and --column reward=NAME names a reward."
                 )
         columns = episodes.horizon * len(parse_behaviors(behavior, episodes.source))
+        grouping = Grouping.parse(self.groups)
+        labels = grouping.labels(episodes.starts, episodes.source.encoder) if grouping else None
         try:
-            sizes = choose_sizes(self.chosen, columns, self.asked, len(episodes))
+            sizes = choose_sizes(self.chosen, columns, self.asked, len(episodes), labels)
         except TooFewError as error:
             if not self.json and (outcomes := self._outcomes(episodes)).goal:
                 say_outcomes(outcomes, episodes.source)  # They need no band.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.tight import LEAST_TRAINING
@@ -22,8 +24,19 @@ class Sizes:
         return self.n_train + self.n_calibration + self.n_test
 
 
-def calibration_size(spec: BandSpec, n_columns: int, n: int, asked: int | None = None) -> int:
-    """Return how many of n episodes calibrate, the rest training; or refuse them as too few."""
+def calibration_size(
+    spec: BandSpec,
+    n_columns: int,
+    n: int,
+    asked: int | None = None,
+    labels: np.ndarray | None = None,
+) -> int:
+    """Return how many of n episodes calibrate, the rest training; or refuse them as too few.
+
+    Args:
+        labels: The starts' groups. Each group's guarantee is given the labels, so their counts may
+            decide too.
+    """
     if asked is not None:
         if check_count("n_calibration", asked) > n - LEAST_TRAINING:
             raise ValueError(
@@ -41,7 +54,8 @@ def calibration_size(spec: BandSpec, n_columns: int, n: int, asked: int | None =
             + _offer(spec, n_columns, n, LEAST_TRAINING),
             total,
         )
-    wanted = spec.record.learner.calibration_size(n, spec.delta, spec.confidence)
+    rarest = 1 if labels is None else np.unique(labels, return_counts=True)[1].min() / len(labels)
+    wanted = spec.record.learner.calibration_size(n, spec.delta, spec.confidence, rarest)
     return max(needed, min(wanted, n - LEAST_TRAINING))
 
 
@@ -57,7 +71,11 @@ def check_enough(spec: BandSpec, n_columns: int, n_calibration: int) -> None:
 
 
 def choose_sizes(
-    spec: BandSpec, n_columns: int, asked: dict[str, int | None], available: int | None = None
+    spec: BandSpec,
+    n_columns: int,
+    asked: dict[str, int | None],
+    available: int | None = None,
+    labels: np.ndarray | None = None,
 ) -> Sizes:
     """Fill in the sizes that were not `asked` for: the defaults, or shares of a file's episodes."""
     least = {"n_train": LEAST_TRAINING, "n_calibration": 1, "n_test": 0}
@@ -66,12 +84,18 @@ def choose_sizes(
         for name, size in asked.items()
         if size is not None
     }
-    sizes = Sizes(**given) if available is None else _share_out(spec, n_columns, given, available)
+    sizes = (
+        Sizes(**given)
+        if available is None
+        else _share_out(spec, n_columns, given, available, labels)
+    )
     check_enough(spec, n_columns, sizes.n_calibration)
     return sizes
 
 
-def _share_out(spec: BandSpec, n_columns: int, given: dict[str, int], available: int) -> Sizes:
+def _share_out(
+    spec: BandSpec, n_columns: int, given: dict[str, int], available: int, labels: np.ndarray | None
+) -> Sizes:
     """Hold out a quarter, or what the guarantee can spare, which may be none."""
     try:
         calibration_size(spec, n_columns, available)
@@ -94,7 +118,9 @@ def _share_out(spec: BandSpec, n_columns: int, given: dict[str, int], available:
     rest = available - n_test
     if "n_train" in given:
         return Sizes(least_train, given.get("n_calibration", rest - least_train), n_test)
-    n_calibration = given.get("n_calibration") or calibration_size(spec, n_columns, rest)
+    n_calibration = given.get("n_calibration") or calibration_size(
+        spec, n_columns, rest, None, labels
+    )
     return Sizes(rest - n_calibration, n_calibration, n_test)
 
 

@@ -23,7 +23,7 @@ from mdp_guarantees.storage.card import CardKeys
 from mdp_guarantees.trees.arrays import stored as stored_array
 from mdp_guarantees.version import __version__
 
-_LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "quantile-forest", "numba")
+_LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "numba")
 # A few far starts in a batch are what heavy tails give, and the guarantee allows for them.
 _ODD_SHARE = 0.2
 _AT_REST = 0.01

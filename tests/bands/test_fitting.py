@@ -239,3 +239,12 @@ def test_a_sensors_last_digit_at_rest_is_not_a_far_start():
         model.predict(np.array([[-0.0004]]))
     with pytest.warns(mg.GuaranteeWarning, match="unlike any in the fit"):
         model.predict(np.array([[0.5]]))
+
+
+def test_tight_calibrates_on_enough_episodes_for_its_rarest_group():
+    starts, behaviors = draw(80)
+    options = {"method": "tight", "confidence": None}
+    assert mg.fit_arrays(starts, behaviors, **options).card["n_calibration"] == 19
+    # A group needs 9. With three deviations to spare that is 15.4, of a half of the episodes.
+    grouped = mg.fit_arrays(starts, behaviors, groups=np.arange(80) % 2, **options)
+    assert grouped.card["n_calibration"] == 31

@@ -88,7 +88,8 @@ class Learner:
     Attributes:
         learn: Gives a shape for each of the lesson's deltas; one object may serve several.
         rebuild: Undoes `Shape.to_arrays`.
-        calibration_size: How many of n episodes should calibrate, for a delta and a confidence.
+        calibration_size: How many of n episodes should calibrate, for a delta, a confidence and
+            the share of the rarest group.
         check_size: Refuses a forest's kind, training episodes and steps that are too large.
         wanted_training: A run holds no episode of a log out unless this many can still train.
     """
@@ -96,7 +97,7 @@ class Learner:
     name: str
     learn: Callable[[Lesson], Sequence[Shape]]
     rebuild: Callable[[Arrays, Side], Shape]
-    calibration_size: Callable[[int, float, float | None], int] = lambda n, *_: n - n // 2
+    calibration_size: Callable[[int, float, float | None, float], int] = lambda n, *_: n - n // 2
     check_size: Callable[[Kind, int, int], None] = lambda *_: None
     takes_simulator: bool = False
     wanted_training: int = LEAST_TRAINING
