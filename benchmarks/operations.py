@@ -35,7 +35,7 @@ TASKS = [
     ("LunarLander-v3", {"policy": pilot, "horizon": 400, "env_options": WIND}, 0, 25),
     ("tamarisk", {}, -150, 40),
     ("starcraft-sim", {}, 0, 10),
-    ("MountainCarContinuous-v0", {"policy": car_driver, "horizon": 130}, 0, 40),
+    ("MountainCarContinuous-v0", {"policy": car_driver, "horizon": 108}, 0, 40),
 ]
 
 

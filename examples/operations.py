@@ -8,7 +8,6 @@ python examples/operations.py
 import itertools
 
 import gymnasium as gym
-import numpy as np
 
 import mdp_guarantees as mg
 
@@ -57,13 +56,12 @@ def operate(world, gate, watcher, seeds):
 
 
 def shaky(observation):
-    """Balance by the pole's angle and a little of its speed, through a noisy sensor."""
-    noise = 0.17 * np.sin(1e5 * float(observation[0]))
-    return int(observation[2] + 0.08 * observation[3] + noise > 0)
+    """Balance by the pole's angle alone, so that its swings grow."""
+    return int(observation[2] > 0)
 
 
 def steady(observation):
-    """The fallback: say, a slower controller or a person."""
+    """The fallback: say, a costlier controller or a person."""
     return int(observation[2] + 0.3 * observation[3] + 0.02 * observation[1] > 0)
 
 
@@ -71,7 +69,7 @@ def balance(env, seed, fallback):
     """Play one episode, and say whether the pole fell and whether there was a warning."""
     observation, info = env.reset(seed=seed)
     pilot, fell = shaky, False
-    for _ in range(60):
+    for _ in range(35):
         observation, _, fell, _, info = env.step(pilot(observation))
         if fell:
             break
@@ -83,8 +81,8 @@ def balance(env, seed, fallback):
 
 def take_over(n=200):
     """Play the same starts without and with the fallback."""
-    episodes = mg.collect("CartPole-v1", 600, policy=shaky, horizon=60)
-    warning = mg.fit_early_warning(episodes, at_least=60, false_alarm_rate=0.1)
+    episodes = mg.collect("CartPole-v1", 600, policy=shaky, horizon=35)
+    warning = mg.fit_early_warning(episodes, at_least=35)
     print(warning.promise)
     results = []
     for fallback in (None, steady):

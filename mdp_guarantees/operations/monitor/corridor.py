@@ -78,8 +78,11 @@ class Corridor:
         gaps = np.minimum(values - lower, upper - values)
         if seen.unseen is not None:
             gaps[:, seen.unseen] = np.inf
-        alarm, near = known, False
-        if not gaps.min() >= 0:
+        latest = (seen.length - 1) * len(self.titles)
+        least, least_near = gaps.min(axis=1).tolist()
+        alarm, near = known, least_near < 0
+        plain = least >= 0 and least_near >= 0
+        if not (plain or (seen.slack is None and (least >= 0 or known))):
             if seen.slack is not None:
                 lower, upper = lower - seen.slack, upper + seen.slack
             inside = is_inside(lower, values, upper) | (gaps >= 0)
@@ -89,7 +92,6 @@ class Corridor:
                 alarm = self._alarm(seen, inside[0])
         if alarm is None and cut and seen.unseen is not None and self.model.spec.cut == "miss":
             alarm = self._cut_alarm(int(seen.unseen.argmax()))
-        latest = (seen.length - 1) * len(self.titles)
         if seen.unseen is not None and seen.unseen[latest:].all():
             return Standing(alarm, near, None)
         return Standing(alarm, near, float(gaps[0, latest:].min()))

@@ -24,13 +24,14 @@ class Follower:
 
     def __init__(self, behaviors: Sequence[Behavior], source: Source, horizon: int) -> None:
         self._behaviors, self._source, self._horizon = behaviors, source, horizon
-        self._record = Recorder(source.encoder)
-        self._observes = any(one.name.startswith("obs:") for one in behaviors)
+        self._record = Recorder(source.encoder).record
+        self.observes = any(one.name.startswith("obs:") for one in behaviors)
         self._own = {place: np.zeros(horizon) for place, one in enumerate(behaviors) if one.custom}
         self._readers = [
             self._recomputed(place) if one.custom else reader_of(one, source.encoder)
             for place, one in enumerate(behaviors)
         ]
+        self._only = self._readers[0] if len(behaviors) == 1 else None
         self._trace: Trace | None = None
         self._rewards: list[float] = []
         self._total = 0.0
@@ -54,12 +55,12 @@ class Follower:
         if self._trace is not None:
             self._trace.add(observation, reward, info, action)
             self._call(self._trace, terminated)
-        recorded = self._record(observation) if self._observes else _NOTHING
-        total, readers = self._total + reward, self._readers
-        if len(readers) == 1:
-            self.values.append(readers[0](recorded, reward, total, info))
+        recorded = self._record(observation) if self.observes else _NOTHING
+        total = self._total + reward
+        if self._only is not None:
+            self.values.append(self._only(recorded, reward, total, info))
         else:
-            self.values += [read(recorded, reward, total, info) for read in readers]
+            self.values += self._read_all(recorded, reward, total, info)
         self._total = total
         self._rewards.append(reward)
 
@@ -86,6 +87,11 @@ class Follower:
                 own = coarseness(np.array(self._rewards if summed else self.values[place::k]))
             slack[place::k] = one.slack(values[None, place::k], rounding + own)[0]
         return slack
+
+    def _read_all(
+        self, recorded: np.ndarray, reward: float, total: float, info: Info | None
+    ) -> list[float]:
+        return [read(recorded, reward, total, info) for read in self._readers]
 
     def _recomputed(self, place: int) -> Reader:
         return lambda *_: float(self._own[place][len(self._rewards)])

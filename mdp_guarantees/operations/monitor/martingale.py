@@ -47,13 +47,11 @@ class Bets:
         released = unstaked / (_DELAY + self._rounds - 1)
         shares, stakes, best = self._shares, self._stakes, self._best
         for bet, odds in enumerate(all_odds):
-            fresh = shares[bet] * released
-            if fresh > best[bet]:
-                best[bet], self._since[bet] = fresh, self._rounds
-            best[bet] *= odds
-            stakes[bet] = (stakes[bet] + fresh) * odds
-            if stakes[bet] > _MOST:
-                stakes[bet] = best[bet] = _MOST
+            fresh, leader = shares[bet] * released, best[bet]
+            if fresh > leader:
+                leader, self._since[bet] = fresh, self._rounds
+            stake = (stakes[bet] + fresh) * odds
+            stakes[bet], best[bet] = (stake, leader * odds) if stake < _MOST else (_MOST, _MOST)
         self.fortune = unstaked + sum(stakes)
 
 

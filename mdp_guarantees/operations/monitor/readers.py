@@ -19,25 +19,27 @@ def reader_of(behavior: Behavior, encoder: Encoder) -> Reader:
     """Return the reader of a built-in behaviour that does not look ahead."""
     if behavior.name.startswith("obs:"):
         column = observation_column(encoder.domain.observation_names, behavior.name)
-        return lambda recorded, reward, total, info: float(recorded.item(column))
+        return lambda recorded, reward, total, info: recorded.item(column) + 0.0
     if behavior.name.startswith("info:"):
         return _Reported(behavior.name)
     return {"cumulative_reward": _total, "reward": _reward}[behavior.name]
 
 
 class Recorder:
-    """Turns a live observation into the vector that episodes keep. It may be the very array."""
+    """Turns a live observation into the vector that episodes keep."""
 
     def __init__(self, encoder: Encoder) -> None:
         domain, self._encoder = encoder.domain, encoder
         flat = isinstance(domain, SpaceDomain) and [part.path for part in domain.parts] == [()]
         self._names = domain.observation_names if flat and not encoder.records_features else []
-        self._layout = self._names and (np.dtype(domain.dtype), (len(self._names),))
+        self._dtype, self._shape = np.dtype(domain.dtype), self._names and (len(self._names),)
 
-    def __call__(self, observation: object) -> np.ndarray:
+    def record(self, observation: object) -> np.ndarray:
+        """Return the vector, which may be the very array that was given."""
         if (
             type(observation) is np.ndarray
-            and (observation.dtype, observation.shape) == self._layout
+            and observation.dtype is self._dtype
+            and observation.shape == self._shape
         ):
             return observation
         return self._encoder.record(self.raw(observation))

@@ -16,7 +16,7 @@ class Trace:
     def __init__(
         self, source: Source, horizon: int, start: np.ndarray, observation: object
     ) -> None:
-        self._source, self._start, self._record = source, start, Recorder(source.encoder)
+        self._source, self._start, self._record = source, start, Recorder(source.encoder).record
         self._observations = np.tile(self._record(observation), (horizon + 1, 1))
         self._rewards = np.zeros(horizon)
         self._actions: np.ndarray | None = None

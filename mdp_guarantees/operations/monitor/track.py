@@ -34,7 +34,7 @@ class Track:
             self.rounded = numbers.dtype == np.float32 or str(numbers.dtype) == "torch.float32"
 
     def check(self, step: int) -> float | None:
-        """Check the values of a step after which the episode goes on, and return its margin."""
+        """Check the values of a step, and return its margin."""
         if self._k == 1:
             lower, upper, near_lower, near_upper = self._edges[step - 1]
             value = self.values[-1]
@@ -64,6 +64,10 @@ class Track:
             stopped: It may have been stopped for a reason that no episode of the fit was.
         """
         seen = self._seen(step, terminated)
+        if not (terminated or self._card.blind_end) and step == self.horizon:
+            margin = self.check(step)
+            self.scores = self.corridor.score_range(seen, self.alarm, stopped=stopped)
+            return margin
         if told and self._card.blind_end:
             blind = self._card.unscored(np.array([step]), self.horizon).ravel()
             seen = seen._replace(unseen=blind if seen.unseen is None else blind | seen.unseen)
@@ -76,10 +80,11 @@ class Track:
         count, size, unseen = len(self.values), len(self._edges), None
         if terminated and self._follower:
             values = self._follower.padded()
+        elif count == size:
+            values = np.fromiter(self.values, float, size)
         else:
-            values = np.zeros(size)
+            values, unseen = np.zeros(size), np.arange(size) >= count
             values[:count] = self.values
-            unseen = np.arange(size) >= count if count < size else None
         return Seen(values, step, unseen, self._slack(values) if self.rounded else None)
 
     def _slack(self, values: np.ndarray) -> np.ndarray:

@@ -88,6 +88,8 @@ class Watcher:
         self._success = LiveSuccess(guards.success) if guards.success else None
         self._track: Track | None = None
         self._horizon, self._step = guards.horizon, 0
+        # Before this step there is only a band to check.
+        self._quick_until = 0
         self._begun = self._open = self._accepted = False
         self._caveat = ""
 
@@ -131,9 +133,16 @@ class Watcher:
         Truncation ends the episode with its remaining steps unknown, which raises an alarm only
         if the model was fitted with cut="miss".
         """
+        track, follower, step = self._track, self._follower, self._step + 1
+        quick = step < self._quick_until and not (terminated or truncated)
+        if quick and isinstance(reward, float) and track is not None and follower is not None:
+            follower.add(observation, float(reward), False, info, action)
+            self._step, margin = step, track.check(step)
+            if track.alarm is None and not self._caveat:
+                return Status(step, True, margin, track.near, None, True, False)
+            return self._status(margin)
         if not self._open:
             return self._idle()
-        track, follower, step = self._track, self._follower, self._step + 1
         if track and not follower:
             raise needs_values()
         if isinstance(reward, _PLAIN):
@@ -234,7 +243,8 @@ class Watcher:
             if self._follower:
                 self._follower.begin(features[0][0], observation)
             self._track = Track(corridor, self._follower)
-            self._track.notice(observation)
+            if self._follower and self._follower.observes:
+                self._track.notice(observation)
         if self._forecasts:
             self._forecasts.begin(observation)
         if self._lookout:
@@ -243,6 +253,8 @@ class Watcher:
             self._success.begin(observation)
         self._caveat = self._standing_caveat or DRIFTED * self.drift.drifted or of_start or caveat
         self._step, self._begun, self._open = 0, True, True
+        band_only = not (self._lookout or self._forecasts or self._success)
+        self._quick_until = self._horizon * band_only
         return self._status(None)
 
     @property
@@ -255,9 +267,10 @@ class Watcher:
             if self._track and self._track.scores is None:
                 self._track.end(self._step, told=False, stopped=stopped or self._warned)
             self._close(False)
-        self._open = False
+        self._open, self._quick_until = False, 0
 
     def _close(self, failed: bool) -> None:
+        self._quick_until = 0
         self._open, track, warning = (
             False,
             self._track,

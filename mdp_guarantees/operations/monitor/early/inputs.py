@@ -102,7 +102,7 @@ class LiveHistory:
 
     def __init__(self, inputs: Inputs, horizon: int) -> None:
         self.states, self.step = np.zeros((horizon + 1, len(inputs.titles))), 0
-        self._record, self._has_rewards = Recorder(inputs.encoder), inputs.has_rewards
+        self._record, self._has_rewards = Recorder(inputs.encoder).record, inputs.has_rewards
         self._width = len(inputs.encoder.domain.observation_names) * inputs.observes
         self._read = reader_of(Behavior(inputs.info), inputs.encoder) if inputs.info else None
 
