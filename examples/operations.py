@@ -82,7 +82,8 @@ def balance(env, seed, fallback):
 def take_over(n=200):
     """Play the same starts without and with the fallback."""
     episodes = mg.collect("CartPole-v1", 600, policy=shaky, horizon=35)
-    warning = mg.fit_early_warning(episodes, at_least=35)
+    upright = {"behavior": "obs:2", "at_least": -0.2094, "at_most": 0.2094, "when": "throughout"}
+    warning = mg.fit_early_warning(episodes, **upright, false_alarm_rate=0.1)
     print(warning.promise)
     results = []
     for fallback in (None, steady):

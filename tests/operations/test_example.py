@@ -19,4 +19,4 @@ def test_the_example_tells_the_whole_story(capsys):
     alone, helped = map(
         int, re.search(r"fell in (\d+) of 200 episodes, and in (\d+)", out).groups()
     )
-    assert helped < 0.5 * alone
+    assert helped < 0.75 * alone

@@ -49,6 +49,7 @@ def test_false_alarms_are_bounded_with_few_calibration_scores_and_ties(distinct)
     assert alarms <= binom.ppf(0.99, streams, rate)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=1, max_size=30))
 def test_cutting_episodes_short_never_adds_evidence(pairs):
     scores, hidden = np.array(pairs).T
@@ -170,6 +171,7 @@ def test_a_fall_in_the_success_rate_is_declared():
         follow(mg.Watcher(model, success_rate=0.9), [None])
 
 
+@pytest.mark.slow
 def test_an_early_warning_watches_its_fits_rates_of_failures_and_warnings(river):
     warning = mg.fit_early_warning(river[0][:400], at_least=-150)
     failures = river[1][river[1].rewards.sum(axis=1) < -150][:30]

@@ -232,7 +232,7 @@ def test_it_is_a_well_behaved_wrapper(river_model):
 
     check_env(make(), skip_render_check=True)
     env = make()
-    observation, _ = env.reset(options={"start": "EEENENI"})
+    observation, _ = env.reset(seed=0)
     np.testing.assert_array_equal(env.band.lower, river_model.predict([observation]).lower)
     status = env.step(0)[4]["guarantee"]
     assert copy.deepcopy(status) == status
