@@ -127,6 +127,8 @@ def _rules(values: np.ndarray, failed: np.ndarray) -> Iterator[list[_Condition]]
             return
         narrower, second = _best(values, failed, first.met(values))
         rule = [first, second] if narrower > excess + _LEAST_GAIN else [first]
+        if (second.column, second.over) == (first.column, first.over) and narrower > excess:
+            rule = [second]  # The same condition, placed more finely.
         rest = ~_members(rule, values)
         if 2 * (~rest).sum() < _members(rule, searched).sum():  # Mostly an earlier kind again.
             return

@@ -40,8 +40,9 @@ def test_every_help_has_an_example(cli, command):
 @pytest.mark.parametrize("stop", ["ctrl-c", "ctrl-c again and again", "terminate", "kill"])
 def test_stopping_a_run_leaves_no_process_and_no_file(tmp_path, stop):
     (tmp_path / "slow.py").write_text(
-        "import os, pathlib, time\n"
+        "import multiprocessing, os, pathlib, time\n"
         "def act(observation):\n"
+        "    if multiprocessing.parent_process() is None: return 0  # The env's audit.\n"
         "    pathlib.Path(f'busy-{os.getpid()}').touch()\n"
         "    time.sleep(60)\n"
     )

@@ -89,6 +89,14 @@ def test_both_tails_of_a_start_are_found_and_measured_on_other_episodes():
     assert sum(kind.n_episodes for kind in found.kinds) == 300 == found.n_searched
 
 
+def test_one_limit_on_a_start_is_one_condition():
+    starts = np.random.default_rng(0).uniform(size=(2000, 2))
+    (name,) = failing_starts(
+        earning(starts[:, 0], starts), starts[:, 1] < 0.98, None, 0
+    ).standing_out
+    assert float(name.removeprefix("obs 1 over ")) == pytest.approx(0.98, abs=0.005)
+
+
 @pytest.mark.slow
 def test_a_kind_is_seldom_named_by_chance_and_often_when_it_is_real():
     rng, named = np.random.default_rng(0), {"noise": 0, "real": 0}
