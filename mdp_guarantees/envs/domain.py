@@ -63,6 +63,8 @@ class Domain(ABC):
     kind: ClassVar[str]
     #: The type in which recorded observations are kept.
     dtype: type = np.float64
+    #: An array of this shape is recorded just as it is, so collection need not call `record`.
+    plain_shape: tuple[int] | None = None
 
     @abstractmethod
     def settings(self) -> dict[str, object]:

@@ -60,6 +60,8 @@ class SpaceDomain(Domain):
         self._names = [name for part in parts for name in part.names]
         if len(self._names) > MAX_COLUMNS:
             raise _needs_features(f"has {len(self._names):,} values (the limit is {MAX_COLUMNS:,})")
+        plain = len(parts) == 1 and not parts[0].path
+        self.plain_shape = (len(self._names),) if plain else None
         self._discrete: list[tuple[int, int, int]] = []
         column = 0
         for part in parts:
@@ -109,6 +111,8 @@ class SpaceDomain(Domain):
         return values[0] if len(values) == 1 else np.concatenate(values)
 
     def record_batch(self, observations: object) -> np.ndarray:
+        if type(observations) is np.ndarray and observations.shape[1:] == self.plain_shape:
+            return observations.astype(self.dtype, copy=False)
         columns: list[np.ndarray] = [
             as_array(_follow(observations, part.path)).astype(self.dtype, copy=False)
             for part in self.parts
@@ -117,7 +121,7 @@ class SpaceDomain(Domain):
             column.reshape(len(column), len(part.names))
             for column, part in zip(columns, self.parts, strict=True)
         ]
-        return columns[0] if len(columns) == 1 else np.hstack(columns)
+        return np.hstack(columns)
 
     def restore(self, recorded: np.ndarray) -> object:
         ends = np.cumsum([len(part.names) for part in self.parts])

@@ -65,6 +65,8 @@ def like(values: object, example: object) -> object:
 def stacked(values: Sequence[object]) -> object:
     """Join observations or actions into a new batch, laid out as Gymnasium's vector envs do."""
     first = values[0]
+    if type(first) is np.ndarray:
+        return np.array(values)
     if isinstance(first, Mapping):
         tables = [value for value in values if isinstance(value, Mapping)]
         return {key: stacked([table[key] for table in tables]) for key in first}

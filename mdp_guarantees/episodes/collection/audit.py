@@ -71,7 +71,9 @@ class Audit:
         own_code = agent is not None and not isinstance(agent, Agent)
         known = _is_known(plan)
         if known and not own_code and not (plan.policy.batched and _is_heavy(plan)):
-            return Findings(WIDTH if plan.policy.batched else 1)
+            # An env with one discrete state may build a large table, so fewer of them are made.
+            wide = len(plan.encoder.domain.observation_names) > 1
+            return Findings(1 if not plan.policy.batched else 2 * WIDTH if wide else WIDTH)
         remembered = _memory_of(agent) if own_code else ""
         first, env = _play(glance, ids[:2])
         policy_changes = own_code and _memory_of(agent) != remembered

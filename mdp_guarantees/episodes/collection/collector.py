@@ -187,9 +187,9 @@ class Collector:
         else:
             findings = self._audit(rollouts, stream, scheduler)
             rollouts = replace(rollouts, width=findings.width)
-            # Blocks that are kept must not depend on the workers.
-            shares = workers if run is run_tasks and scheduler is None else _SHARES
-            size = self._block_size(n_episodes, findings.width, shares)
+            # Blocks that are kept for a later run depend on neither the workers nor the trial.
+            width = findings.width if run is run_tasks else 1
+            size = self._block_size(n_episodes, width, _SHARES if scheduler else workers)
             tasks = [(first, ids[first : first + size]) for first in range(0, len(ids), size)]
             if self.simulated and len(ids) * self.horizon < 2_000_000:
                 workers = 1  # Starting a worker takes longer than the whole job.
@@ -289,8 +289,8 @@ class Collector:
         if width == 1:
             return self._simulated_block or min(100, max(4, math.ceil(n_episodes / _SHARES)))
         # Whole batches, and several of them, since each block makes its envs anew.
-        most = 4 * _BLOCK_BYTES // (width * self.horizon * (self._step_bytes + 16))
-        return width * max(1, min(math.ceil(n_episodes / width / shares), 16, most))
+        most = min(1024, 4 * _BLOCK_BYTES // (self.horizon * (self._step_bytes + 16))) // width
+        return width * max(1, min(math.ceil(n_episodes / width / shares), most))
 
     @functools.cached_property
     def _step_bytes(self) -> int:

@@ -21,6 +21,7 @@ from mdp_guarantees.episodes.collection.steps import Info, as_number, true_step
 from mdp_guarantees.episodes.features import Encoder
 
 ATTEMPTS = 3
+_NO_TENSORS = (np.ndarray, int, np.int64)
 
 
 class RolloutError(RuntimeError):
@@ -130,6 +131,8 @@ class _Episode:
         self._states[0] = encoder.record(self.observation)
         if encoder.function_name is not None:
             sheet.starts[self._row] = encoder.starts([self.observation])[0]
+        self._plain = None if encoder.records_features else encoder.domain.plain_shape
+        self._actions: np.ndarray | None = None
         self._keeps_actions = sheet.keeps_steps and env.action_space.shape is not None
 
     def mask(self) -> np.ndarray | None:
@@ -143,19 +146,25 @@ class _Episode:
         """Take a step, and say whether the episode goes on."""
         sheet, step, env = self._sheet, self._length, self._env
         if self._keeps_actions:
-            values = as_array(action).ravel()
-            sheet.action_table(len(values))[self._row, step] = values
-        if type(action) is not np.ndarray and is_tensor(action) and is_stock(env.unwrapped):
+            if self._actions is None:
+                self._actions = sheet.action_table(as_array(action).size)[self._row]
+            plain = type(action) is int or (type(action) is np.ndarray and action.ndim == 1)
+            self._actions[step] = action if plain else as_array(action).ravel()
+        if type(action) not in _NO_TENSORS and is_tensor(action) and is_stock(env.unwrapped):
             discrete = isinstance(env.action_space, gym.spaces.Discrete)
             action = as_array(action).item() if discrete else as_array(action)
+        info: Info
         observation, reward, terminated, truncated, info = env.step(action)
         ended = terminated or truncated
-        self.observation, self._info = true_step(observation, info, ended)
-        self._rewards[step] = reward if isinstance(reward, float | int) else as_array(reward).item()
+        if ended:
+            observation, info = true_step(observation, info, ended)
+        self.observation, self._info = observation, info
+        self._rewards[step] = reward if isinstance(reward, float) else as_array(reward).item()
         self._length = step + 1
         if sheet.keeps_steps:
-            self._states[step + 1] = sheet.encoder.record(self.observation)
-        for key, value in self._info.items():
+            plain = type(observation) is np.ndarray and observation.shape == self._plain
+            self._states[step + 1] = observation if plain else sheet.encoder.record(observation)
+        for key, value in info.items():
             number = as_number(value)
             if number is not None and (table := sheet.info_table(str(key))) is not None:
                 table[self._row, step] = number
@@ -200,8 +209,10 @@ def _play_together(
             actions = actors.split(act(stacked(seen), starts, masks), len(wave))
             for row, episode in enumerate(wave):
                 if going[row]:
-                    going[row] = episode.step(actions[row])
-                    seen[row] = episode.observation if going[row] else seen[row]
+                    if episode.step(actions[row]):
+                        seen[row] = episode.observation
+                    else:
+                        going[row] = False
             if starts[0] and generators.shared_state() != before:
                 return False
             starts = np.zeros(len(wave), bool)

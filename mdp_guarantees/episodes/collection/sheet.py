@@ -10,6 +10,7 @@ from mdp_guarantees.episodes.collection.steps import SUCCESS_KEYS
 from mdp_guarantees.episodes.features import Encoder, stack_rows
 
 MAX_INFO_KEYS = 32
+_CELLS = {4: np.dtype(np.int32), 8: np.dtype(np.int64), 16: np.dtype(np.complex128)}
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Sheet:
 def as_cells(table: np.ndarray) -> np.ndarray:
     """View each vector along the last axis as one item, which NumPy moves far faster."""
     size = table.shape[-1] * table.itemsize
-    return table.view(np.complex128 if size == 16 else np.dtype((np.void, size)))[..., 0]
+    return table.view(_CELLS.get(size, np.dtype((np.void, size))))[..., 0]
 
 
 def _precedence(key: str) -> tuple[bool, str]:

@@ -112,10 +112,13 @@ class _Gymnasium(Vector):
 
     def step(self, actions: object) -> Step:
         observations, paid, stopped, truncated, self._info = self.env.step(actions)
-        rewards, terminated = _column(paid, self.size), _column(stopped, self.size).astype(bool)
+        rewards, terminated = _column(paid, self.size), _column(stopped, self.size)
         ended = np.logical_or(terminated, _column(truncated, self.size))
-        step = Step(observations, rewards, terminated, ended, ended, {}, self._numbers(self._info))
-        key = next((key for key in FINAL_KEYS if key in self._info), None)
+        step = Step(observations, rewards, terminated, ended, ended, {}, {})
+        key = None
+        if self._info:
+            step.infos = self._numbers(self._info)
+            key = next((key for key in FINAL_KEYS if key in self._info), None)
         if key:
             step.last = {row: _final(self._info[key], row) for row in _rows(ended)}
             for name, values in self._numbers(self._info.get("final_info")).items():
@@ -123,7 +126,8 @@ class _Gymnasium(Vector):
         if self._mode == "disabled":
             if ended.any():
                 kept = {row: copied(rows_of(observations, row)) for row in _rows(ended)}
-                step.last, step.rewards = kept | step.last, rewards.copy()
+                step.last = kept | step.last
+                step.rewards, step.terminated = rewards.copy(), terminated.copy()
                 step.observations, _ = self.env.reset(options={"reset_mask": ended.copy()})
         elif self._mode == "samestep" or (key and not self._mode):
             step.last = step.last or dict.fromkeys(_rows(ended))
@@ -202,7 +206,8 @@ def as_vector(env: VectorLike) -> Vector:
 
 
 def _column(values: object, size: int) -> np.ndarray:
-    return as_array(values).reshape(size)
+    array = as_array(values)
+    return array if array.ndim == 1 else array.reshape(size)
 
 
 def _rows(mask: np.ndarray) -> list[int]:
