@@ -3,9 +3,12 @@
 import functools
 import hashlib
 import importlib
+import io
+import linecache
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
@@ -46,7 +49,11 @@ class Reference:
         place, _, name = self.text.rpartition(":")
         try:
             if self.source is not None:
-                module = _run_file(self.folder / Path(place).expanduser(), self.source)
+                path = self.folder / Path(place).expanduser()
+                # Fingerprints and tracebacks then show this code, whatever is on the disk.
+                lines = io.StringIO(decode_source(self.source) + "\n").readlines()
+                linecache.cache[str(path)] = (len(self.source), None, lines, str(path))
+                module = _run_file(path, self.source)
             else:
                 _search_too(self.folder)
                 module = importlib.import_module(place)

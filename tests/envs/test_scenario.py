@@ -26,6 +26,7 @@ def test_nested_observations_become_named_features_by_hand():
         domain.features(np.array([[0, 0, 9, 0, 0]]))
 
 
+@pytest.mark.slow
 def test_a_scenario_file_sets_env_options_wrappers_and_a_policy_beside_it(tmp_path):
     (tmp_path / "own.py").write_text(
         "import gymnasium as gym\n"
@@ -42,6 +43,7 @@ def test_a_scenario_file_sets_env_options_wrappers_and_a_policy_beside_it(tmp_pa
     assert episodes.source.wrappers == ("own.py:scale(by=3)",)
 
 
+@pytest.mark.slow
 def test_a_module_may_register_the_id(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import gymnasium as gym\n"

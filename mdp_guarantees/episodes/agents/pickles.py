@@ -4,10 +4,11 @@ import base64
 import io
 import json
 import pickle
-import warnings
+import re
 import zipfile
 
 import gymnasium as gym
+import numpy as np
 
 # Only training uses these. They take gigabytes, need an env, or unpickle on one Python only.
 _UNUSED: dict[str, object] = {
@@ -23,7 +24,13 @@ _UNUSED: dict[str, object] = {
     "clip_range_vf": None,
     "exploration_schedule": None,
     "verbose": 0,
+    "_last_dones": None,
+    "_last_episode_starts": None,
+    "ep_info_buffer": None,
+    "ep_success_buffer": None,
 }
+_READ_HERE = ("observation_space", "action_space", "_last_obs", "_last_original_obs")
+_NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
 _GENERATORS = ("numpy.random", "gym.utils.seeding")
 
 
@@ -40,13 +47,12 @@ class _Unpickler(pickle.Unpickler):
             return _Dropped
         if module.startswith("gym.spaces"):
             return getattr(gym.spaces, name)
-        return super().find_class(module, name)
+        return super().find_class(re.sub(r"^numpy\._?core", _NUMPY_CORE, module), name)
 
 
 def unpickle(data: bytes) -> object:
     """Load a pickle, with Gymnasium's spaces in place of gym's. That runs its code."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # NumPy 1's names
-        thing = _Unpickler(io.BytesIO(data)).load()
+    thing = _Unpickler(io.BytesIO(data)).load()
     _unseed(thing)
     return thing
 
@@ -68,8 +74,7 @@ def replacements(saved: bytes) -> dict[str, object]:
     options = dict(network) if isinstance(network, dict) else {}
     if options.get("sde_net_arch", ...) is None:  # Early releases wrote it, and later refuse it.
         del options["sde_net_arch"]
-    spaces = {key: stored(saved, key) for key in ("observation_space", "action_space")}
-    return _UNUSED | spaces | {"policy_kwargs": options}
+    return _UNUSED | {key: stored(saved, key) for key in _READ_HERE} | {"policy_kwargs": options}
 
 
 def _unseed(space: object) -> None:

@@ -52,7 +52,6 @@ class Agent:
         self._parts = algorithm, saved, statistics, frames, in_env
         with borrowed_generators(), warnings.catch_warnings():  # Loading seeds the global ones.
             warnings.filterwarnings("ignore", "You are probably loading")  # An older release's.
-            warnings.simplefilter("ignore", DeprecationWarning)
             self.model = algorithm.load(
                 io.BytesIO(saved), device="cpu", custom_objects=replacements(saved)
             )

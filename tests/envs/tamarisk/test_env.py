@@ -35,6 +35,7 @@ def test_a_chosen_start_its_mask_and_its_pictures():
     assert rows.max() < 130 and columns.min() > 280  # The one invaded edge is at the top right.
 
 
+@pytest.mark.slow
 def test_stepping_the_env_and_fast_collection_agree():
     options = {"policy": "rule-of-thumb", "horizon": 6}
     fast = mg.collect("tamarisk", 2000, **options)

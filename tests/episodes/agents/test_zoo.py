@@ -85,7 +85,7 @@ def test_options_wrappers_statistics_and_frames_are_applied(run, cli):
     model, env = run
     episodes = mg.collect("run", 2)
     for episode_id, total in zip(episodes.ids, episodes.rewards.sum(axis=1), strict=True):
-        env.seed(int(episode_id % 2**32))
+        env.seed(int(episode_id) % 2**32)
         assert total == pytest.approx(evaluate_policy(model, env, 1, warn=False)[0], rel=1e-4)
     assert json.loads(cli(*replay_arguments(episodes, 1), "--json").out)["return"] == pytest.approx(
         total

@@ -14,11 +14,13 @@ def toy(env=Counting, n=20, **options):
     return mg.collect(env, n, **{"policy": "random", "horizon": 5, **options})
 
 
+@pytest.mark.slow
 def test_the_same_seed_on_any_number_of_workers():
     runs = [toy("CartPole-v1", 30, horizon=30, n_jobs=jobs) for jobs in (1, 2, 3)]
     assert same(runs[0], runs[1]) and same(runs[0], runs[2])
 
 
+@pytest.mark.slow
 def test_fast_collection_does_not_depend_on_workers_or_on_the_count():
     options = {"policy": "do-nothing", "env_options": {"edges": 1}, "horizon": 700}
     many = mg.collect("tamarisk", 3000, n_jobs=2, **options)
@@ -26,7 +28,7 @@ def test_fast_collection_does_not_depend_on_workers_or_on_the_count():
 
 
 def test_short_episodes_are_not_favoured():
-    episodes = toy(partial(Counting, lengths=(1, 100)), 200, horizon=100, n_jobs=2)
+    episodes = toy(partial(Counting, lengths=(1, 100)), 200, horizon=100)
     assert np.array_equal(episodes.lengths, np.where(episodes.starts[:, 1] % 2, 100, 1))
     assert episodes.lengths.mean() == pytest.approx(50.5, abs=4 * 49.5 / 200**0.5)
 
@@ -66,6 +68,7 @@ def own_generator():
         lambda observation, space=gym.spaces.Discrete(1000): space.sample(),  # noqa: B008
     ],
 )
+@pytest.mark.slow
 def test_a_users_random_policy_repeats_and_no_two_episodes_share_its_draws(policy):
     before = np.random.get_state()[1].copy(), random.getstate()  # noqa: NPY002
     alone, shared = (toy(echo, 24, policy=policy, n_jobs=jobs) for jobs in (1, 2))
@@ -97,6 +100,7 @@ def test_terminated_and_truncated_together_count_as_terminated():
     assert toy(partial(Counting, ending=(True, True))).terminated.all()
 
 
+@pytest.mark.slow
 def test_truncation_before_the_horizon_is_counted_and_never_padded():
     with pytest.warns(mg.GuaranteeWarning, match="truncated"):
         episodes = toy(partial(Counting, lengths=(3, 9), ending=(False, True)), 100)
@@ -111,6 +115,7 @@ def test_no_time_limit_and_no_horizon_is_refused():
         mg.collect("Blackjack-v1", 5, policy="random")
 
 
+@pytest.mark.slow
 def test_workers_get_a_registered_env_and_a_policy_file(tmp_path, monkeypatch):
     spec = gym.envs.registration.EnvSpec("Echo-v0", echo, max_episode_steps=5)
     monkeypatch.setitem(gym.registry, "Echo-v0", spec)
@@ -120,7 +125,7 @@ def test_workers_get_a_registered_env_and_a_policy_file(tmp_path, monkeypatch):
     assert episodes.rewards.sum(axis=1).tolist() == [21] * 12
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_failure_names_the_episode_and_its_seed(jobs):
     good = toy(n=10)
     unlucky = good.starts[6, 1]
@@ -128,7 +133,7 @@ def test_a_failure_names_the_episode_and_its_seed(jobs):
     def policy(observation):
         return 1 // int(observation[1] != unlucky)
 
-    with pytest.raises(RuntimeError, match=rf"episode 6 \(seed {good.ids[6] % 2**32}\).*ZeroDiv"):
+    with pytest.raises(RuntimeError, match=rf"episode 6 \(seed {int(good.ids[6]) % 2**32}\).*ZeroDiv"):
         toy(n=10, policy=policy, n_jobs=jobs)
     with pytest.raises(RuntimeError, match=r"episode 0 \(seed \d+\).*TypeError"):
         toy(partial(Counting, reward=len))

@@ -66,7 +66,7 @@ class Wearing(Plain):
 
 @pytest.mark.parametrize(
     ("env", "horizon"),
-    [(SeededByCount, 10), (SeededOnce, 10), (RareFailure, 1), (InTurn, 100), (Wearing, 3)],
+    [(SeededByCount, 10), (SeededOnce, 10), (RareFailure, 1), (InTurn, 8), (Wearing, 3)],
 )
 def test_an_env_that_ignores_its_seed_is_refused(env, horizon):
     with pytest.raises(ValueError, match="ignores its seed"):
@@ -75,6 +75,7 @@ def test_an_env_that_ignores_its_seed_is_refused(env, horizon):
         mg.check(env, policy=still, horizon=horizon, at_least=0, max_episodes=50)
 
 
+@pytest.mark.slow
 def test_noise_that_shows_only_late_in_an_episode_is_found():
     with pytest.raises(ValueError, match="ignores its seed"):
         plain(OwnNoise, horizon=150)
@@ -145,6 +146,7 @@ class UnseededCoin(Unseeded):
         return np.ones(1), float(self.x > 1.1), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_deterministic_env_and_one_with_fresh_randomness_are_honest(monkeypatch):
     assert distinct(plain(Fixed)) == 1
     fresh, seeds = np.random.default_rng, itertools.count()

@@ -92,6 +92,7 @@ def test_a_bare_action_from_predict_is_not_taken_for_action_and_state():
         mg.collect(echo, 1, policy=Regressor(), horizon=3)
 
 
+@pytest.mark.slow
 def test_images_need_a_features_function(cli):
     Path("own.py").write_text("def brightness(picture): return picture.mean()")
     run = ("run", "--env", f"{__file__}:Screen", "--policy", "random", "--horizon", 3, "--jobs", 1)
