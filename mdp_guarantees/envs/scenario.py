@@ -114,7 +114,13 @@ class Scenario:
                     f"{run.agent} was trained with the wrapper {name}, and would act otherwise "
                     f"without it. Install its package (rl_zoo3 for the Zoo's own). {error}"
                 ) from error
-        options = {**run.options, **self.options} if self.env_id else self.options
+        registered = isinstance(self.base, EnvSpec | _Registered)
+        options = {**run.options, **self.options} if registered else self.options
+        if unset := run.options.keys() - options.keys():
+            warn(
+                f"{run.agent} was trained with {', '.join(sorted(unset))} set. Unless {self.name} "
+                "sets the same, its return may differ."
+            )
         return replace(self, options=options, wrappers=(*added, *self.wrappers))
 
 
@@ -165,7 +171,7 @@ def is_altered(env: gym.Env) -> bool:
 
 def is_built_in(env: gym.Env) -> bool:
     """Say whether the env is one of this package's, with nothing added."""
-    return type(env.unwrapped).__module__.startswith("mdp_guarantees.") and not is_altered(env)
+    return type(env.unwrapped).__module__.startswith("mdp_guarantees.envs.") and not is_altered(env)
 
 
 def time_limit(env: gym.Env) -> int | None:

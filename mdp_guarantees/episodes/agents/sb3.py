@@ -5,7 +5,7 @@ import io
 import pickle
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,6 +72,13 @@ class Agent:
         """Draw new state-dependent noise, or all episodes on a worker would share one draw."""
         if self.model.use_sde:
             self.model.policy.reset_noise()
+
+    def own_noise(self) -> Callable[[], None]:
+        """Return what puts back the state-dependent noise of now, once others have been drawn."""
+        if not self.model.use_sde:
+            return lambda: None
+        noise = getattr(self.model.policy, "actor", self.model.policy).action_dist
+        return functools.partial(setattr, noise, "exploration_mat", noise.exploration_mat)
 
     def observe(self, observations: object) -> object:
         """Normalise a batch. The statistics are never updated."""

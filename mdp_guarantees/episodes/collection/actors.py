@@ -150,8 +150,10 @@ class Actors:
     def _prepared(self, agent: Agent, predict: BatchActor) -> BatchActor:
         """Show an SB3 agent a batch as it saw one in training."""
         frames = Frames(self._frames, self._env.observation_space) if self._frames > 1 else None
+        restore_noise = agent.own_noise()
 
         def act(observations: object, starts: np.ndarray, masks: Masks) -> object:
+            restore_noise()
             seen, count = agent.observe(untensored(observations)), len(starts)
             seen = frames.push(seen, starts) if frames else seen
             rows = np.arange(count + -count % _ROWS * self.batched) % count

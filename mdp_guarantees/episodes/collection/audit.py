@@ -22,15 +22,15 @@ from mdp_guarantees.episodes.collection.reach import package_of, reachable
 from mdp_guarantees.episodes.collection.rollout import RolloutError, Rollouts, blamed
 from mdp_guarantees.episodes.collection.sheet import Block
 from mdp_guarantees.episodes.collection.steps import SUCCESS_KEYS
-from mdp_guarantees.files.references import name_of, resolve
+from mdp_guarantees.files.references import name_of
 
 WIDTH = 64
 MOST_EPISODES = 32
 _FEW = 4
 _GLANCE_STEPS = 30
 _THOROUGH_STEPS = 2000
-# An env with a few outcomes and fresh randomness repeats itself this often less than once in 10^5.
-_REPEATS = 4
+# An env with a few outcomes and fresh randomness repeats itself this often less than once in 10^6.
+_REPEATS = 6
 _ROUNDING = 1e-4
 _HEAVY_BYTES = 2**25
 # These engines keep their solver's last guess over a reset, which moves a run as rounding does.
@@ -67,7 +67,7 @@ class Audit:
         """Try a few of `MOST_EPISODES` ids. Refuses an env that ignores its seed."""
         plan = replace(self.rollouts, keeps_steps=True, width=1)
         glance = replace(plan, steps=min(plan.horizon, _GLANCE_STEPS))
-        agent = resolve(plan.policy.agent)
+        agent = plan.policy.resolved()
         own_code = agent is not None and not isinstance(agent, Agent)
         known = _is_known(plan)
         if known and not own_code and not (plan.policy.batched and _is_heavy(plan)):
@@ -82,7 +82,10 @@ class Audit:
             second, other = _play(glance, ids[[1, 0, 1]])
             differs = _cause(first, second, [1, 0], _is_warm(env))
             env_changes = memory(env, through_code=False) != memory(other, through_code=False)
-            if differs or (env_changes and not known):
+            if differs:
+                findings = _thoroughly(glance, ids[:2], policy_changes, _is_warm(env))
+                findings = replace(findings, repeats=False)
+            elif env_changes and not known:
                 count = np.clip(_THOROUGH_STEPS // plan.horizon // 2 * 2, _FEW, MOST_EPISODES)
                 findings = _thoroughly(plan, ids[:count], policy_changes, _is_warm(env))
             elif policy_changes and not plan.policy.batched:

@@ -33,9 +33,13 @@ def weights_when_loaded(thing: object) -> str:
 
     Plain numbers and texts are left out: a clock's reading or a folder's name may well differ.
     """
-    if id(thing) not in _LOADED:
-        pieces = b"".join(_pieces(thing, _DEPTH, arrays_only=True))
-        _LOADED[id(thing)] = thing, hashlib.sha256(pieces).hexdigest()
+    # The other functions of its file may share its state, and be asked for after it has played.
+    home = thing.__globals__ if inspect.isfunction(thing) else {}
+    others = [one for one in home.values() if inspect.isfunction(one) and one.__globals__ is home]
+    for one in (thing, *others):
+        if id(one) not in _LOADED:
+            pieces = b"".join(_pieces(one, _DEPTH, arrays_only=True))
+            _LOADED[id(one)] = one, hashlib.sha256(pieces).hexdigest()
     return _LOADED[id(thing)][1]
 
 

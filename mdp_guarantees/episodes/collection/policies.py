@@ -39,7 +39,11 @@ class Policy:
     loaded: str | None = None
 
     def bind(self, env: gym.Env) -> Actors:
-        """Return what acts in `env`, or refuse an env or a worker that does not suit."""
+        """Return what acts in `env`, or refuse an env that does not suit."""
+        return Actors(self.name, self.resolved(), env, bool(self.deterministic), self.batched)
+
+    def resolved(self) -> object:
+        """Return the user's function or object, or refuse a worker that loads another."""
         agent = resolve(self.agent)
         if self.loaded and weights_when_loaded(agent) != self.loaded:
             raise ValueError(
@@ -47,7 +51,7 @@ class Policy:
                 "did, so the episodes would not be of one policy. Give every machine the same "
                 "files, and load or seed any weights that are drawn at random. Or use one job."
             )
-        return Actors(self.name, agent, env, bool(self.deterministic), self.batched)
+        return agent
 
 
 def load_policy(
@@ -94,7 +98,7 @@ def load_policy(
 def _of_sb3(name: str, agent: Agent, deterministic: bool, batched: bool | None) -> Policy:
     policy = Policy(name, fingerprint(agent.identity(), deterministic), agent, deterministic)
     # One that samples draws from torch's global generator, which each episode seeds for itself.
-    return replace(policy, batched=deterministic if batched is None else batched)
+    return replace(policy, batched=deterministic and batched is not False)
 
 
 def _built_in(given: str | None, env: gym.Env, folder: Path | None) -> Policy:

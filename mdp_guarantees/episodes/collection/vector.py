@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from mdp_guarantees.envs.domain import SetupError
 from mdp_guarantees.envs.tensors import (
     as_array,
     copied,
@@ -22,7 +23,7 @@ from mdp_guarantees.episodes.agents.sb3 import Agent
 from mdp_guarantees.episodes.collection.actors import Actor, Actors, BatchActor, Masks, reset_of
 from mdp_guarantees.episodes.collection.audit import remembers
 from mdp_guarantees.episodes.collection.fingerprint import fingerprint, memory
-from mdp_guarantees.episodes.collection.randomness import borrowed_generators
+from mdp_guarantees.episodes.collection.randomness import Generators, borrowed_generators
 from mdp_guarantees.episodes.collection.rollout import Rollouts, blamed
 from mdp_guarantees.episodes.collection.shares import Game
 from mdp_guarantees.episodes.collection.sheet import Block
@@ -33,22 +34,32 @@ def play_vector(plan: Rollouts, vector: Vector, count: int, seed: int) -> Block:
     """Reset the env from `seed`, and play `count` episodes."""
     actors = plan.policy.bind(vector.single)
     rng = np.random.default_rng([seed, 1])
-    rows = [actors] * vector.size
-    if not actors.batched and not isinstance(actors.agent, Agent) and reset_of(actors.agent):
-        with blamed(actors.name, "copying it, to give each sub-env its own memory,"):
-            agents = [copy.deepcopy(actors.agent) for _ in rows]
-        rows = [replace(plan.policy, agent=own, loaded=None).bind(vector.single) for own in agents]
-    agents = list({id(own): own.agent for own in rows}.values())
     with (
-        borrowed_generators(agents, vector.env) as generators,
+        borrowed_generators(actors.agent, vector.env) as generators,
         blamed(actors.name, f"the vector env {plan.scenario.name}"),
     ):
+        rows = [actors] * vector.size
+        if not (actors.batched or isinstance(actors.agent, Agent)) and reset_of(actors.agent):
+            rows = [_copy(plan, actors, vector, generators, rng) for _ in rows]
         generators.reseed(np.random.default_rng([seed, 2]))
         game = Game(plan, vector, count)
         game.play(lambda: _begin(rows, vector, rng), seed, in_waves=_in_waves(plan, actors))
-        shared = len(agents) == 1 and not isinstance(actors.agent, Agent | None)
+        shared = rows[0] is actors and not isinstance(actors.agent, Agent | None)
         stateful = shared and _remembers(actors, vector, game.opening, generators.reseed)
     return game.block([remembers(actors.name)] if stateful else [])
+
+
+def _copy(
+    plan: Rollouts, actors: Actors, vector: Vector, generators: Generators, rng: np.random.Generator
+) -> Actors:
+    """Return a policy with a memory and generators of its own, for one sub-env."""
+    generators.reseed(rng)
+    if (own := copy.deepcopy(actors.agent)) is actors.agent:
+        raise SetupError(
+            f"The policy {actors.name} has one memory, which the sub-envs would share. Make it an "
+            "object, of which each gets a copy, or let it take batches (batched=True)."
+        )
+    return replace(plan.policy, agent=own, loaded=None).bind(vector.single)
 
 
 def _in_waves(plan: Rollouts, actors: Actors) -> bool:

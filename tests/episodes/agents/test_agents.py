@@ -209,6 +209,13 @@ def test_a_vec_env_that_normalises_does_so_once(model):
         assert episodes.source.policy_fingerprint == raw.source.policy_fingerprint
 
 
+def test_sub_envs_do_not_share_a_draw_of_state_dependent_noise(model):
+    env = gym.make_vec("Pendulum-v1", 4)
+    options = {"horizon": 1, "reset_options": {"x_init": 0.0, "y_init": 0.0}}
+    episodes = mg.collect(env, 4, policy=model, deterministic=False, batched=True, **options)
+    assert len(np.unique(episodes.starts, axis=0)) == 1 < len(np.unique(episodes.actions))
+
+
 def test_a_recurrent_agent_forgets_each_sub_envs_last_episode():
     network = {"lstm_hidden_size": 8}
     model = contrib.RecurrentPPO("MlpLstmPolicy", Plain(), seed=0, policy_kwargs=network, **SHORT)

@@ -133,7 +133,9 @@ def test_a_failure_names_the_episode_and_its_seed(jobs):
     def policy(observation):
         return 1 // int(observation[1] != unlucky)
 
-    with pytest.raises(RuntimeError, match=rf"episode 6 \(seed {int(good.ids[6]) % 2**32}\).*ZeroDiv"):
+    with pytest.raises(
+        RuntimeError, match=rf"episode 6 \(seed {int(good.ids[6]) % 2**32}\).*ZeroDiv"
+    ):
         toy(n=10, policy=policy, n_jobs=jobs)
     with pytest.raises(RuntimeError, match=r"episode 0 \(seed \d+\).*TypeError"):
         toy(partial(Counting, reward=len))

@@ -87,6 +87,25 @@ def test_each_episode_keeps_its_own_memory(policy, batched):
     assert np.array_equal(episodes.actions[:, :, 0], episodes.rewards)
 
 
+def test_copies_of_a_policy_draw_apart_and_one_that_cannot_be_copied_is_refused():
+    class Drawing(Summing):
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def __call__(self, observation):
+            return self.rng.normal(size=1)
+
+    env = SyncVectorEnv([Plain] * 3)
+    assert len(np.unique(mg.collect(env, 6, policy=Drawing(), horizon=2).actions)) == 12
+
+    def act(observation):
+        return observation
+
+    act.reset = lambda: None
+    with pytest.raises(ValueError, match="has one memory"):
+        mg.collect(env, 3, policy=act, horizon=2)
+
+
 def balance(observations):
     return (observations[..., 2] + observations[..., 3] > 0).astype(int)
 
