@@ -81,7 +81,7 @@ class SourceOptions(EpisodeOptions):
             flags["env"] = argument
         elif argument:
             flags["data"] = Path(argument)
-        elif not (self.data or self.env):
+        elif not (self.data or EpisodeOptions(**flags).env):  # A Zoo run names its env.
             raise ValueError("Say what to test: a file of results, or --env with --policy.")
         return EpisodeOptions(**flags)
 

@@ -196,7 +196,7 @@ def _class_names(scenario: Scenario) -> set[str]:
 
 
 def _of_run(run: ZooRun) -> Scenario:
-    """Return the env that a Zoo run was trained on, before its options and wrappers."""
+    """Return the env that a Zoo run was trained on, before the wrappers that its agent needs."""
     # The Zoo registers envs of its own.
     own = ["rl_zoo3"] * (run.env_id not in gym.registry and bool(find_spec("rl_zoo3")))
     for package in (*run.packages, *own):
@@ -207,7 +207,7 @@ def _of_run(run: ZooRun) -> Scenario:
             f"{suggestion(run.env_id, gym.registry)} Install it, or name an env with --env and "
             "the agent with --policy. On another env or version, its return may differ."
         )
-    return Scenario(run.env_id, gym.spec(run.env_id))
+    return Scenario(run.env_id, gym.spec(run.env_id), run.options)
 
 
 def _named(name: str, folder: Path | None) -> Scenario:

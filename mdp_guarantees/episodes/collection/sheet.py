@@ -10,7 +10,11 @@ from mdp_guarantees.episodes.collection.steps import SUCCESS_KEYS
 from mdp_guarantees.episodes.features import Encoder, stack_rows
 
 MAX_INFO_KEYS = 32
-_CELLS: dict[int, np.dtype] = {4: np.dtype(np.int32), 8: np.dtype(np.int64), 16: np.dtype(np.complex128)}
+_CELLS: dict[int, np.dtype] = {
+    4: np.dtype(np.int32),
+    8: np.dtype(np.int64),
+    16: np.dtype(np.complex128),
+}
 
 
 @dataclass(frozen=True)

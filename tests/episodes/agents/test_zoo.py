@@ -131,6 +131,12 @@ def test_another_version_of_the_env_is_never_taken_silently(run):
         mg.collect("Pendulum-v1", 1, policy="run", horizon=2)
 
 
+def test_a_baseline_plays_the_env_of_the_run_that_it_is_compared_with(run, cli):
+    assert mg.collect("run", 1, policy="random", horizon=1).source.options == {"g": 4.0}
+    goal = ("--horizon", 2, "--at-least", -100, "--n-episodes", 4, "--jobs", 1)
+    assert cli("compare", "--policy", "run", "--baseline", "random", *goal).code == 4
+
+
 def test_a_tag_in_the_settings_runs_nothing(run):
     Path("run/Pendulum-v1/args.yml").write_text("seed: !!python/object/apply:os.mkdir [made]")
     assert len(mg.collect("run", 1, horizon=2)) == 1 and not Path("made").exists()
