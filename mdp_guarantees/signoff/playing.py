@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdp_guarantees.errors import check_count
+from mdp_guarantees.errors import check_count, warn
 from mdp_guarantees.signoff.question import MOST_EPISODES
 from mdp_guarantees.signoff.trials import Scoring, Trials
 
@@ -95,6 +95,8 @@ class Play:
     def rounds(self, scoring: Scoring) -> Iterator[list[Iterator[Trials]]]:
         """Yield each policy's trials, a few at a time, in the order of their launch."""
         collectors = self.collectors
+        if collectors[0].source.options != collectors[-1].source.options:
+            warn("A Zoo run gives one policy other env options. Set them for both: --env-option.")
         if len({collector.simulated for collector in collectors}) > 1:
             collectors = [replace(collector, simulated=False) for collector in collectors]
         with ExitStack() as stack:

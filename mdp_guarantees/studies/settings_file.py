@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mdp_guarantees.episodes.agents.sb3 import SAVED_AGENT
+from mdp_guarantees.envs.zoo import SAVED_AGENT
 from mdp_guarantees.files.settings import known_keys, read_toml
 
 Table = dict[str, object]

@@ -15,7 +15,6 @@ from mdp_guarantees.envs.tensors import as_array, is_tensor, stacked
 from mdp_guarantees.episodes.collection.actors import Actors
 from mdp_guarantees.episodes.collection.policies import Policy
 from mdp_guarantees.episodes.collection.randomness import Generators, borrowed_generators
-from mdp_guarantees.episodes.collection.sheet import MAX_INFO_KEYS as MAX_INFO_KEYS
 from mdp_guarantees.episodes.collection.sheet import Block, Sheet
 from mdp_guarantees.episodes.collection.steps import Info, as_number, true_step
 from mdp_guarantees.episodes.features import Encoder

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
+from mdp_guarantees.episodes.collection.sheet import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.array_roles import Parts, find_arrays
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.log import Log, Observed, listing, skipped, with_success

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from gymnasium import spaces
 
-from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
+from mdp_guarantees.episodes.collection.sheet import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.log import Log, domain_of, listing, with_success
 from mdp_guarantees.episodes.logs.minari_files import (
     Arrays,

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdp_guarantees.envs.spaces import MAX_COLUMNS, SpaceDomain
 from mdp_guarantees.envs.words import WordDomain, split_name
-from mdp_guarantees.episodes.collection.rollout import MAX_INFO_KEYS
+from mdp_guarantees.episodes.collection.sheet import MAX_INFO_KEYS
 from mdp_guarantees.episodes.logs.endings import FLAGS, read_endings
 from mdp_guarantees.episodes.logs.exchangeability import POLICIES, TASKS
 from mdp_guarantees.episodes.logs.log import Log, Observed, listing, skipped, with_success

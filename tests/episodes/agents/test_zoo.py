@@ -135,6 +135,8 @@ def test_a_baseline_plays_the_env_of_the_run_that_it_is_compared_with(run, cli):
     assert mg.collect("run", 1, policy="random", horizon=1).source.options == {"g": 4.0}
     goal = ("--horizon", 2, "--at-least", -100, "--n-episodes", 4, "--jobs", 1)
     assert cli("compare", "--policy", "run", "--baseline", "random", *goal).code == 4
+    outcome = cli("compare", "Pendulum-v1", "--policy", "run", "--baseline", "random", *goal)
+    assert "other env options" in outcome.out + outcome.err
 
 
 def test_a_tag_in_the_settings_runs_nothing(run):
