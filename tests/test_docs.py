@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -36,8 +37,9 @@ def run_line(cli, line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name)
-def test_snippets_run_in_order_in_an_empty_folder(page, cli, tmp_path, monkeypatch):
+def test_snippets_run_in_order_beside_the_examples(page, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     namespace = {"__name__": "__main__"}
     try:
         for language, code in snippets(page):

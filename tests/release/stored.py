@@ -1,12 +1,14 @@
 """One small stored file of each format, and the results that it must give in every release.
 
-`python -m tests.release.stored` writes those of the current format version, once. The files of a
-released version are never written again.
+`python -m tests.release.stored N` writes those of the current versions to formats/N, once. The
+files of a released version are never written again.
 """
 
 import contextlib
 import json
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +23,7 @@ RIVERS = ["EEENENI", "IIINNEE"]
 STARTS = {
     "model-battle": ["12v8", "5v10"],
     "model-cards": ["14, 10, 0", "20, 3, 1"],
+    "model-joint": ["0.1, 0.2", "0.9, 0.4"],
     "model-words": ["north, 0.2", "south, 0.9"],
 }
 
@@ -33,18 +36,24 @@ def results(path):
         return {name: table.to_dict("list") for name, table in tables.items()} | {
             "seed": study.settings["seed"]
         }
-    if path.stem == "episodes":
+    if path.stem.startswith("episodes"):
         episodes = mg.read_episodes(path)
         names = ("starts", "rewards", "lengths", "terminated", "observations", "actions", "infos")
+        names += ("success", "names", "has_rewards")
         return {name: getattr(episodes, name) for name in names} | {"label": episodes[0].label}
     loaded, starts = mg.load(path), STARTS.get(path.stem, RIVERS)
     found = {name: loaded.card[name] for name in ("n_calibration", "seed", "confidence", "horizon")}
     found["policy"] = loaded.card["source"]["policy"]
-    if path.stem == "gate":
+    found["columns"] = loaded.card["source"]["columns"]
+    if path.stem == "early-warning":
+        episodes = mg.read_episodes(path.with_name("episodes.npz"))
+        return found | {"scores": loaded.scores(episodes), "first": loaded.first_steps(episodes)}
+    if path.stem.startswith("gate"):
         return found | {
             "accepts": loaded.accepts(starts),
             "chance": loaded.chance(starts),
             "unfamiliar": loaded.is_unfamiliar(starts),
+            "min_chance": loaded.min_chance,
         }
     found["band"] = vars(loaded.predict(starts))
     if path.stem == "forecaster":
@@ -57,31 +66,38 @@ def plain(value):
     return json.loads(to_json(value))
 
 
+def trials(n, seed):
+    """Episodes as a robot logs them: flags, no rewards, and some stopped early."""
+    rng = np.random.default_rng(seed)
+    observations = [rng.random((3 + (index % 4 > 0), 2)) for index in range(n)]
+    return mg.Episodes.from_arrays(
+        observations=observations, terminated=[False] * n, success=rng.random(n) < 0.8
+    )
+
+
 def write(folder):
     folder.mkdir(parents=True)
     river = mg.collect("tamarisk", 200, horizon=3)
-    mg.collect("tamarisk", 3, horizon=3, seed=1).save(folder / "episodes.npz")
-    cards = mg.collect("Blackjack-v1", 100, policy="random", horizon=3)
+    simulated = mg.collect("tamarisk-arrivals", 40, horizon=3, seed=2)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         sites = np.where(np.arange(200) // 2 % 2, "north", "south")
         walks(100, 2).assign(site=sites).to_csv("log.csv", index=False)
         log = mg.read_episodes("log.csv", columns={"obs": ["site", "obs_0"]})
+    few = {"delta": 0.2, "confidence": None}
     made = {
+        "episodes": mg.collect("tamarisk", 3, horizon=3, seed=1),
+        "episodes-log": log[:3],
+        "episodes-trials": trials(4, 2),
+        "model": mg.fit(river[:60]),
         "model-words": mg.fit(log, groups="obs:site", method="strict", forest="shared", delta=0.2),
-        "model": mg.fit(river),
-        "model-tight": mg.fit(
-            river,
-            method="tight",
-            side="lower",
-            groups=True,
-            delta=0.2,
-            confidence=None,
-            n_calibration=170,
+        "model-tight": mg.fit(river[:60], side="lower", simulated=simulated),
+        "model-joint": mg.fit(
+            trials(24, 0), behavior="obs", cut="while-running", method="tight", **few
         ),
-        "model-cards": mg.fit(cards, method="bonferroni", forest="shared"),
         "model-battle": mg.fit(mg.collect("starcraft-sim", 60, horizon=16), forest="shared"),
-        "gate": mg.fit_gate(mg.collect("tamarisk", 500, horizon=3), at_least=-90, risk=0.1),
+        "gate": mg.fit_gate(river, at_least=-90, risk=0.2, min_chance=0.5, simulated=simulated),
         "forecaster": mg.fit_forecaster(river[:60], steps=[1]),
+        "early-warning": mg.fit_early_warning(river, at_least=-90),
     }
     for name, thing in made.items():
         thing.save(folder / f"{name}.npz")
@@ -94,6 +110,18 @@ def write(folder):
     (folder / "expected.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
 
 
+def header(path):
+    with np.load(path) as file:
+        return json.loads(file["header"].tobytes())
+
+
+def keys(path):
+    """Return the places of a file's header keys and arrays, with any index written as N."""
+    with np.load(path) as file:
+        places = [*file, *(place for place, _ in flattened(header(path), "header"))]
+    return {re.sub(r"/\d+(?=/|$)", "/N", place) for place in places}
+
+
 def flattened(value, name=""):
     """Yield each number or text in nested results, with its place."""
     if isinstance(value, dict | list):
@@ -104,4 +132,4 @@ def flattened(value, name=""):
 
 
 if __name__ == "__main__":
-    write(STORED / "2")
+    write(STORED / sys.argv[1])

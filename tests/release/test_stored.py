@@ -4,13 +4,47 @@ import pandas as pd
 import pytest
 
 import mdp_guarantees as mg
-from tests.release.stored import STORED, flattened, plain, results
+from mdp_guarantees.storage.early_warning import EARLY_WARNING
+from mdp_guarantees.storage.episodes import EPISODES
+from mdp_guarantees.storage.forecaster import FORECASTER
+from mdp_guarantees.storage.gate import GATE
+from mdp_guarantees.storage.model import MODEL
+from mdp_guarantees.storage.study import STUDY
+from tests.release.stored import STORED, flattened, header, keys, plain, results, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:1 of 4 episodes were truncated")
 EXPECTED = {
     file.parent / name: expected
     for file in STORED.glob("*/expected.json")
     for name, expected in json.loads(file.read_text(encoding="utf-8")).items()
 }
+
+
+def test_every_version_of_every_kind_has_a_file():
+    kinds = (EPISODES, MODEL, GATE, FORECASTER, EARLY_WARNING, STUDY)
+    kept = {(one["kind"], one["format_version"]) for one in map(header, STORED.rglob("*.npz"))}
+    assert kept == {(kind.kind, 1 + past) for kind in kinds for past in range(kind.version)}
+
+
+@pytest.mark.slow
+def test_a_fresh_file_has_exactly_the_pinned_keys(tmp_path):
+    """If this fails, give the kind a migration, and pin its new version."""
+    newest = max(STORED.iterdir(), key=lambda folder: int(folder.name))
+    write(tmp_path / "fresh")
+    fresh, pinned = (
+        {str(path.relative_to(folder)): keys(path) for path in folder.rglob("*.npz")}
+        for folder in (tmp_path / "fresh", newest)
+    )
+    assert fresh == pinned
+
+
+@pytest.mark.parametrize("name", ["model-tight", "model-words", "gate", "forecaster"])
+def test_a_migrated_file_can_be_saved_again(name, tmp_path):
+    for file in (f"{name}.npz", "episodes.npz"):
+        opened = mg.read_episodes if file == "episodes.npz" else mg.load
+        opened(STORED / "1" / file).save(tmp_path / file)
+    assert header(tmp_path / f"{name}.npz")["format_version"] > 1
+    assert plain(results(tmp_path / f"{name}.npz")) == plain(results(STORED / "1" / f"{name}.npz"))
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=lambda path: f"{path.parent.name}/{path.name}")
