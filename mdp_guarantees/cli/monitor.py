@@ -108,6 +108,7 @@ def monitor(
     ]
     n_near, drift = sum(status.near_miss for status in statuses), watcher.drift
     notes = [loaded._card.scope, *loaded.notes, episodes.source.note, *_limits(loaded, episodes)]
+    notes += [warner.promise, *warner.notes] if warner else []
     notes += caveat_notes(statuses)
     notes = list(dict.fromkeys(filter(None, notes)))
     if out:

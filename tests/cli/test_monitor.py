@@ -125,3 +125,19 @@ def test_episodes_keep_the_logs_own_ids_and_starts(cli):
     drifted = cli(*replay, "--fail-on", "drift")
     assert drifted.code == 3
     assert "Those count from 1; in the log they are" in drifted.out
+
+
+@pytest.mark.slow
+def test_a_gate_sets_aside_its_rejected_starts_and_gives_the_goal(cli):
+    gate, episodes = mg.fit_gate(plain.collect(400, seed=1), at_least=17), plain.collect(300)
+    gate.save("gate.npz")
+    mg.fit(episodes[gate.accepts(episodes)], method="tight").save("plain.npz")
+    replay = ("monitor", "plain.npz", "--gate", "gate.npz", "--data", "log.csv")
+    frame = plain.table(20)
+    frame.assign(obs_x=1.1, reward=frame["reward"] - 50).to_csv("log.csv", index=False)
+    rejected = cli(*replay)
+    assert rejected.code == 0
+    assert "20 episode(s) have no guarantee: the gate rejects this start" in rejected.out
+    frame.assign(obs_x=2.6, reward=frame["reward"] - 50).to_csv("log.csv", index=False)
+    drift = json.loads(cli(*replay, "--success-rate", 0.999, "--json").out)["drift"]
+    assert drift["cause"] == "failures"

@@ -66,9 +66,13 @@ class Forewarning:
     drivers: tuple[str, ...]
 
     def __str__(self) -> str:
+        digits = 4
+        while digits < 17 and f"{self.score:.{digits}g}" == f"{self.threshold:.{digits}g}":
+            digits += 1
         return (
             f"Warning at step {self.step}: this episode is heading for failure. Its score of "
-            f"{self.score:.4g} is past {self.threshold:.4g}, driven by {', '.join(self.drivers)}."
+            f"{self.score:.{digits}g} is past {self.threshold:.{digits}g}, driven by "
+            f"{', '.join(self.drivers)}."
         )
 
 

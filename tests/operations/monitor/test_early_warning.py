@@ -199,6 +199,11 @@ def test_a_score_that_points_the_other_way_is_warned_of(episodes):
         mg.fit_early_warning(episodes[0], at_least=-3, score="cumulative_reward")
 
 
+def test_a_score_never_reads_as_equal_to_its_threshold():
+    warning = mg.Forewarning(step=1, score=2.78112, threshold=2.78104, drivers=("x",))
+    assert "2.7811 is past 2.781," in str(warning)
+
+
 def test_a_record_by_hand():
     success = np.array([True, True, True, True, False, False, False])
     found = Catches.of(np.array([0, 3, 0, 0, 2, 9, 0]), np.full(7, 10), success)
