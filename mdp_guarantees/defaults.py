@@ -7,5 +7,5 @@ class _Default(str):
 
 #: The talk's method. Where it cannot do what was asked and the user chose none, another stands in.
 DEFAULT_METHOD: str = _Default("scaled-sd")
-#: The return so far. In `run`, the observation stands in for it where a log has no rewards.
+#: The return so far. In `run` and `study`, the observation stands in where a log has no rewards.
 DEFAULT_BEHAVIOR: str = _Default("cumulative_reward")

@@ -42,14 +42,16 @@ def simulator_note(parts: Parts) -> str:
 
 
 def _difference(title: str, effect: SimulatorEffect) -> str:
-    scatter = f"scatters {np.median(effect.spread):.2g} times as much"
+    times = f"{np.median(effect.spread):.2g}"
+    scatter = f"scatters {'about' if times == '1' else f'{times} times'} as much"
     steps = np.flatnonzero(effect.biased)
     if not len(steps):
         return f"The real {title} shows no clear bias against the simulator's, and {scatter}."
     step = steps[np.abs(effect.bias[steps]).argmax()]
     bias = effect.bias[step]
+    several = f"at {len(steps)} steps from {steps[0] + 1} to {steps[-1] + 1}, most "
     return (
-        f"The real {title} differs from the simulator's at {len(steps)} step(s) from "
-        f"{steps[0] + 1} to {steps[-1] + 1}, most at step {step + 1} ({abs(bias):.3g} "
+        f"The real {title} differs from the simulator's {several * (len(steps) > 1)}"
+        f"at step {step + 1} ({abs(bias):.3g} "
         f"{'higher' if bias > 0 else 'lower'}), and {scatter}."
     )

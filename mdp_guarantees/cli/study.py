@@ -54,7 +54,7 @@ def study(
             Flags win over it.
         behavior: One or more of cumulative_reward (the default), reward, future_reward,
             obs:INDEX, info:KEY and file.py:name. Each is a case of its own; `obs` is one joint
-            band on every component of the observation.
+            band on every component of the observation, and the default for a log without rewards.
         joint: Hold all of --behavior in one joint band.
         deltas: Chances that a trajectory leaves its band: 0.2 0.1 0.05 0.01.
         sizes: Episodes to train on, and as many again to calibrate on: 250 500 1000 2000, or

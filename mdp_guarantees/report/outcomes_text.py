@@ -100,9 +100,13 @@ def _floor(floor: Floor) -> str:
 
 def _cut(outcomes: Outcomes) -> str:
     limits = outcomes.goal is not None and not outcomes.goal.is_flag
-    if not (outcomes.n_cut and (limits or outcomes.returns)):
+    if not (outcomes.n_cut and (outcomes.goal or outcomes.returns)):
         return ""
     opening = f"{outcomes.n_cut:,} of the episodes ended in a cut before step {outcomes.horizon:,}."
+    if outcomes.goal and not limits:
+        opening += " One that had not yet raised the flag is a failure."
+        if not outcomes.returns:
+            return opening
     if outcomes.cut != "miss":
         return f"{opening} Only the steps that were played count here."
     counts = ["as a failure"] * limits + ["as under the floor"] * bool(outcomes.returns)

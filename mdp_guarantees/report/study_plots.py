@@ -52,6 +52,8 @@ def coverage_chart(case: CaseResults, *, columns: int = 4) -> Figure:
     for delta, axes in panels.items():
         for strip, ax in zip(strips, axes, strict=True):
             rows = strip[strip["delta"] == delta]
+            if _left_blank(ax, rows):
+                continue
             ax.axhline(rows["target"].iloc[0], color=style.INK, linestyle="--", linewidth=1)
             for method, places, own in _series(case, rows, spread=0.5):
                 bars = np.abs(own[["coverage_low", "coverage_high"]].T - own["coverage"])
@@ -69,6 +71,8 @@ def width_chart(case: CaseResults, *, columns: int = 4) -> Figure:
     figure, panels = _panels(case, columns, (2.1,), title)
     for delta, (ax,) in panels.items():
         rows = case.summary[case.summary["delta"] == delta]
+        if _left_blank(ax, rows):
+            continue
         for method, places, own in _series(case, rows, spread=0.1):
             ax.plot(places, own[column], linewidth=1.2, **_look(method))
         if case.side == "both":
@@ -109,6 +113,18 @@ def _panels(
                 ax.set_ylabel(title if ax is stack[0] else "No guarantee", fontsize=9)
         stack[-1].set_xlabel("Episodes to train, and to calibrate", fontsize=8)
     return figure, dict(zip(targets, stacks, strict=False))
+
+
+def _left_blank(ax: Axes, rows: pd.DataFrame) -> bool:
+    """Where no row has a band, say why in place of a scale that would mean nothing."""
+    if rows["coverage"].notna().any():
+        return False
+    needed = rows["episodes_needed"].min()
+    why = f"needs {needed:,.0f} to calibrate" if needed > 0 else "too many were cut"
+    ax.text(0.5, 0.5, f"No band:\n{why}", ha="center", va="center", transform=ax.transAxes, size=9)
+    ax.set_yticks([])
+    ax.grid(False)
+    return True
 
 
 def _series(

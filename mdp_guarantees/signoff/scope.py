@@ -61,10 +61,12 @@ def notes_on(
         how = "are judged on the steps played" if played else "count as failures"
         yield f"{count:,} episodes of {first.name} were cut short, and {how}."
     one = first.episodes[0]
-    if len(read) > 3 and all(
+    alike = (
         (part.rewards == one.rewards).all() and (part.observations == one.observations).all()
         for part in parts
-    ):
+    )
+    recorded = first.episodes.has_rewards or one.observations.any()  # Unlogged, they read as 0.
+    if len(read) > 3 and recorded and not np.ptp(read.astype(float)) and all(alike):
         yield (
             f"Every episode of {first.name} was the same, so the verdict says nothing of any "
             "other start or disturbance."

@@ -9,6 +9,7 @@ from mdp_guarantees.bands.groups import GIVEN, Grouping, GroupsLike
 from mdp_guarantees.bands.inputs import Inputs, inputs_of_episodes
 from mdp_guarantees.bands.limits import BoundsLike, resolve_bounds
 from mdp_guarantees.conformal.cut import Cut
+from mdp_guarantees.defaults import DEFAULT_BEHAVIOR
 from mdp_guarantees.episodes.behavior import Behavior, is_joint, parse_behaviors
 from mdp_guarantees.episodes.collection.collector import Collector
 from mdp_guarantees.episodes.collection.fingerprint import fingerprint
@@ -36,8 +37,10 @@ class Case:
     @classmethod
     def of(cls, recipe: Recipe, supply: Supply) -> "Case":
         """Check what can be checked without episodes, and read any simulated ones."""
-        source, joint = supply.source, is_joint(recipe.behavior)
-        behaviors = parse_behaviors(recipe.behavior, source)
+        unrewarded = isinstance(supply.episodes, Episodes) and not supply.episodes.has_rewards
+        followed = "obs" if unrewarded and recipe.behavior is DEFAULT_BEHAVIOR else recipe.behavior
+        source, joint = supply.source, is_joint(followed)
+        behaviors = parse_behaviors(followed, source)
         check_size(supply.n_episodes, supply.horizon, len(behaviors))
         shape = (supply.horizon, len(behaviors))
         resolve_bounds(recipe.bounds, shape[: 1 + joint], source, behaviors)

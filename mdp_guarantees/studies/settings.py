@@ -19,6 +19,7 @@ from mdp_guarantees.conformal.envelope import Side
 from mdp_guarantees.conformal.methods import METHODS
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.tight import LEAST_TRAINING
+from mdp_guarantees.defaults import DEFAULT_BEHAVIOR
 from mdp_guarantees.envs.scenario import EnvLike
 from mdp_guarantees.episodes.behavior import BehaviorsLike
 from mdp_guarantees.episodes.logs.roles import Columns
@@ -142,7 +143,7 @@ class Recipe:
 
     origin: Origin
     name: str | None = None
-    behavior: BehaviorsLike = "cumulative_reward"
+    behavior: BehaviorsLike = DEFAULT_BEHAVIOR
     bounds: BoundsLike = None
     groups: GroupsLike = None
     simulated: Episodes | PathLike | None = None

@@ -109,3 +109,10 @@ def test_a_kind_is_seldom_named_by_chance_and_often_when_it_is_real():
             named[name] += bool(found.standing_out)
     # At the stated 5%, over 13 of 100 has a chance under 0.001.
     assert named["noise"] <= 13 and named["real"] >= 60
+
+
+def test_a_cut_trial_without_its_flag_is_said_to_be_a_failure():
+    paths = [np.full((steps, 1), place) for place, steps in enumerate([3, 3, 3, 2])]
+    episodes = mg.Episodes.from_arrays(paths, success=[True, False, True, False])
+    summary = outcomes_text(outcomes_of(episodes), episodes.source).summary
+    assert summary[1].startswith("2 of 4") and summary[2].endswith("the flag is a failure.")

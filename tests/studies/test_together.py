@@ -93,3 +93,18 @@ def test_the_command_writes_a_page_and_resumes_only_with_the_same_simulator(
     )
     trials(100, 2).save("sim.npz")
     assert "fingerprint of simulated" in cli(*command).err
+
+
+def test_a_log_without_rewards_is_studied_in_one_joint_band_unless_told_otherwise():
+    given = GRID | {"data": trials(200, 0, 0)}
+    (case,) = make_plan(given).cases
+    assert case.joint and len(case.behaviors) == 2
+    assert not make_plan(given | {"behavior": "cumulative_reward"}).cases[0].joint
+
+
+def test_a_panel_with_no_band_says_what_it_needs():
+    grid = GRID | {"deltas": [0.3, 0.01], "behavior": "obs:0", "methods": "strict"}
+    result = mg.study(trials(200, 0, 0), **grid)
+    for chart in ("coverage", "width"):
+        texts = [[text.get_text() for text in ax.texts] for ax in mg.plot_study(result, chart).axes]
+        assert texts == [[], ["No band:\nneeds 148 to calibrate"]]

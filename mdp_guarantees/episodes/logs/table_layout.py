@@ -99,7 +99,7 @@ def _is_summary(table: Table, layout: Layout) -> bool:
     if layout["episode"]:
         single = table.frame[layout["episode"][0]].is_unique
     else:
-        single = not (layout["step"] or layout["reward"])
+        single = not (layout["step"] or layout["time"] or layout["reward"] or table.files)
     return single and table.find(*_RESULTS) is not None
 
 

@@ -73,7 +73,7 @@ class Gate(Fitted):
     def promise(self) -> str:
         """The guarantee in plain words."""
         if self.threshold == math.inf:
-            return f"This gate rejects every start, so it promises nothing about: {self.goal}."
+            return f"This gate rejects every start, so it promises nothing. Its goal: {self.goal}."
         scope = (
             "That is an average over starts drawn like the calibration episodes, never a promise "
             "about one start."

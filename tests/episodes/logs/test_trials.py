@@ -179,3 +179,20 @@ def test_a_log_can_be_read_without_its_rewards():
 def test_one_row_for_each_trial_is_for_check(read, text):
     with pytest.raises(ValueError, match="mdp-guarantees check"):
         read(text)
+
+
+@pytest.mark.parametrize("clock", ["time", "heat"])
+def test_flagged_trials_with_unknown_columns_are_not_taken_for_a_sheet(folder, tmp_path, clock):
+    text = f"{clock},elbow,success\n0,1,0\n0.1,2,1\n"
+    with pytest.raises(ValueError, match="--column obs="):
+        folder({"a.csv": text, "b.csv": text})
+    with pytest.raises(ValueError, match="--column obs=" if clock == "time" else "each trial"):
+        mg.read_episodes(tmp_path / "a.csv")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("failed", [0, 2])
+def test_trials_that_record_only_a_flag_are_not_said_to_be_the_same(folder, failed):
+    files = {f"{i}.csv": f"time,success\n0,0\n0.1,{int(i >= failed)}\n" for i in range(6)}
+    verdict = mg.check(folder(files, columns={"obs": None}), success_rate=0.2)
+    assert verdict and not any("the same" in note for note in verdict.notes)
