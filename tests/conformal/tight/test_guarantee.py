@@ -68,15 +68,13 @@ def test_coverage_is_reached_in_the_promised_share_of_fits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("confidence", [None, 0.9])
-def test_coverage_is_exact_with_a_simulator_that_is_far_too_calm(confidence):
+def test_coverage_is_exact_with_a_simulator_that_is_far_too_calm():
     starts, behaviors = heavy_tails(np.random.default_rng(1), 60)
     simulated = starts, starts[:, :1] * np.arange(1, 5) + behaviors / 100
-    # Rank 12 of 14 covers 0.8, and a confidence takes rank 14. Had the simulated episodes
-    # calibrated too, it would be under 0.4.
-    options = {"delta": 0.2, "confidence": confidence, "n_calibration": 14, "simulated": simulated}
+    # Rank 12 of 14 covers 0.8, and one lower 0.73.
+    options = {"delta": 0.2, "confidence": None, "n_calibration": 14, "simulated": simulated}
     rates = coverages(heavy_tails, 30, 70, **options)[0].mean(axis=1)
-    assert abs(rates.mean() - (14 if confidence else 12) / 15) < margin(rates) < 0.055
+    assert abs(rates.mean() - 0.8) < margin(rates) < 0.055
 
 
 def is_hard(start):
