@@ -20,6 +20,8 @@ _POWER_PER_EPISODE = 0.4
 # The plain reach's share is 30 / (n + 30) to one of these powers, so it is never left out.
 _PLAIN_EPISODES = 30
 _PLAIN_POWERS = (0, 0.5, 1)
+# Past this many episodes its share is capped. It could win on width by giving up rare hard starts.
+_PLAIN_ENOUGH = 150
 _SIMULATED_SHARES = (0, 0.3, 0.6, 0.85)
 
 
@@ -83,11 +85,12 @@ def blend_reaches(
         _scores(excess.reshape(n, -1), reaches.reshape(len(means), n, -1), mixture / means, result)
         return result
 
+    plain_shares = (_PLAIN_EPISODES / (n + _PLAIN_EPISODES)) ** np.array(_PLAIN_POWERS)
     mixtures = np.array(
         [
             [(1 - simulated) * share, (1 - simulated) * (1 - share), simulated][: len(reaches)]
             for simulated in np.unique(np.multiply(_SIMULATED_SHARES, credit))
-            for share in (_PLAIN_EPISODES / (n + _PLAIN_EPISODES)) ** np.array(_PLAIN_POWERS)
+            for share in np.minimum(plain_shares, (_PLAIN_ENOUGH / n) ** 2)
         ]
     )
     chances = _threshold_chances(n, delta)

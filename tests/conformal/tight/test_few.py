@@ -154,3 +154,12 @@ def test_cut_episodes_cost_little_width():
         widths.append([(band.upper - band.lower).mean() for band in bands])
     whole, stopped = np.mean(widths, axis=0)
     assert stopped < 1.15 * whole
+
+
+@pytest.mark.slow
+def test_many_episodes_keep_a_wide_band_for_rare_hard_starts():
+    rng = np.random.default_rng(0)
+    hard = (rng.random((2400, 1)) < 0.025) * 1.0
+    curves = (rng.normal(size=(2400, 10)) * (1 + 99 * hard)).cumsum(axis=1)
+    easy, wide = fit((hard, curves)).envelope(np.array([[0.0], [1.0]])).upper_scale.mean(axis=1)
+    assert wide > 20 * easy
