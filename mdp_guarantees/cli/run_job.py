@@ -24,7 +24,7 @@ from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes, check_size
 from mdp_guarantees.episodes.source import Source
 from mdp_guarantees.errors import TooFewError, check_choice
-from mdp_guarantees.evaluation.comparison import Comparison, check_runnable, compare_methods
+from mdp_guarantees.evaluation.comparison import Comparison, compare_methods
 from mdp_guarantees.evaluation.outcomes import Outcomes, find_outcomes
 from mdp_guarantees.stats.ranks import least_delta
 
@@ -131,7 +131,6 @@ class Job:
         columns = horizon * len(parse_behaviors(self.behavior, source))
         sizes = choose_sizes(self.chosen, columns, self.asked)
         check_size(sizes.total, horizon, columns // horizon)
-        check_runnable(self.chosen, sizes, horizon, columns, self.how)
         simulated = self._simulated(source, horizon)
         tell(f"Collecting {sizes.total:,} episodes of {horizon} steps.")
         if collector.policy.deterministic is not None and not any(self.asked.values()):

@@ -72,14 +72,6 @@ def describe_result(result: Result) -> dict[str, object]:
     return {"coverage": plain.pop("rate"), "coverage_interval": plain.pop("interval"), **plain}
 
 
-def check_runnable(
-    spec: BandSpec, sizes: Sizes, horizon: int, n_columns: int, how: Training
-) -> None:
-    """Refuse a method that counts alone rule out, so before any episode is collected."""
-    check_enough(spec, n_columns, sizes.n_calibration)
-    spec.record.learner.check_size(how.forest, sizes.n_train, horizon)
-
-
 def compare_methods(
     episodes: Episodes,
     inputs: Inputs,
@@ -129,16 +121,16 @@ def _fit_each(
 ) -> dict[BandSpec, Calibrated | ValueError]:
     """As `fit`, with each shape trained and read once for all the methods that share it."""
     fits: dict[BandSpec, Calibrated | ValueError] = {}
+    training, calibration = sample.split(sizes.n_calibration, how.seed)
     for spec in specs:
         try:
-            check_runnable(
-                spec, sizes, sample.n_columns // max(sample.n_joint, 1), sample.n_columns, how
-            )
+            check_enough(spec, sample.n_columns, len(calibration))
+            for values in training.each_behavior():
+                spec.record.learner.check_size(how.forest, values)
         except ValueError as error:
             if spec == chosen:
                 raise
             fits[spec] = error
-    training, calibration = sample.split(sizes.n_calibration, how.seed)
     shapes = train_together(training, [spec for spec in specs if spec not in fits], how)
     for shape in dict.fromkeys(shapes.values()):
         family = [spec for spec in shapes if shapes[spec] == shape]

@@ -93,6 +93,8 @@ def test_methods_that_cannot_run_say_why(cli, monkeypatch):
     assert outcome.code == 0 and "--methods tight" in outcome.err
     assert "per-step forests" in results()["methods"]["scaled-sd"]["verdict"]
     assert results()["methods"]["tight"]["coverage"] > 0.7
+    # Steps after every episode has ended repeat, and count once.
+    assert cli("run", "--env", "Blackjack-v1", *flags[2:], "--out", "cards").code == 0
 
 
 @pytest.mark.slow

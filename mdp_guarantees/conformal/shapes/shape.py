@@ -90,7 +90,7 @@ class Learner:
         rebuild: Undoes `Shape.to_arrays`.
         calibration_size: How many of n episodes should calibrate, for a delta, a confidence and
             the share of the rarest group.
-        check_size: Refuses a forest's kind, training episodes and steps that are too large.
+        check_size: Refuses training values (n, horizon) that are too many for a kind of forest.
         wanted_training: A run holds no episode of a log out unless this many can still train.
     """
 
@@ -98,7 +98,7 @@ class Learner:
     learn: Callable[[Lesson], Sequence[Shape]]
     rebuild: Callable[[Arrays, Side], Shape]
     calibration_size: Callable[[int, float, float | None, float], int] = lambda n, *_: n - n // 2
-    check_size: Callable[[Kind, int, int], None] = lambda *_: None
+    check_size: Callable[[Kind, np.ndarray], None] = lambda *_: None
     takes_simulator: bool = False
     wanted_training: int = LEAST_TRAINING
 

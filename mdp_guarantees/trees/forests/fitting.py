@@ -34,7 +34,7 @@ def fit_forest(
     starts = np.array(starts, dtype=np.float64, order="C")
     first, steps = distinct_rows(behaviors.T)
     columns = np.ascontiguousarray(behaviors[:, first], dtype=np.float64)
-    check_forest_size(kind, *columns.shape)
+    check_forest_size(kind, columns)
     from mdp_guarantees.trees.forests.growing import Grower
 
     grower = Grower(starts, seed)
@@ -48,12 +48,12 @@ def fit_forest(
     return Forest(kind, trees, draws, starts, columns, steps.astype(np.int64), n_jobs=n_jobs)
 
 
-def check_forest_size(kind: Kind, n_episodes: int, n_steps: int) -> None:
-    """Refuse training episodes too many or too long for this kind of forest.
-
-    Steps that repeat another count once in a fit, so the horizon is the most that `n_steps` is.
-    """
-    if kind == "per-step" and n_episodes * n_steps > MAX_PER_STEP_VALUES:
+def check_forest_size(kind: Kind, behaviors: np.ndarray) -> None:
+    """Refuse training values (n, horizon) that are too many. A step that repeats counts once."""
+    if kind != "per-step" or behaviors.size <= MAX_PER_STEP_VALUES:
+        return
+    n_episodes, n_steps = len(behaviors), len(distinct_rows(behaviors.T)[0])
+    if n_episodes * n_steps > MAX_PER_STEP_VALUES:
         raise ValueError(
             f"{n_episodes:,} training episodes of {n_steps:,} distinct steps are past the "
             f"limit of {MAX_PER_STEP_VALUES:,} values for per-step forests. "
