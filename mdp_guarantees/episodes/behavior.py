@@ -150,6 +150,11 @@ class Behavior:
                     f"The behavior {self.name} needs every step's observation, but these episodes "
                     "were too large to keep them (over 1 GiB). Use fewer, or put the value in info."
                 )
+            if names == ["obs"] and not (episodes.has_rewards or episodes.observations.any()):
+                raise ValueError(
+                    f"{episodes.source.env} has neither rewards nor observations to follow. Name "
+                    "its columns with --column obs=NAME,NAME, or give --behavior info:NAME."
+                )
             return episodes.observations[:, 1:, column]
         if not episodes.has_rewards:
             others = [f"obs:{name}" for name in names[:4]] + [f"info:{k}" for k in episodes.infos]

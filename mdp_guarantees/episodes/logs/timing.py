@@ -10,6 +10,9 @@ from mdp_guarantees.episodes.logs.roles import how_to_name
 from mdp_guarantees.files.columns import MAX_ROWS
 
 _SLACK = 1e-3  # In steps: a row that rounding puts just before a tick is on it.
+# In steps. Trials of one duration end on either side of a tick, and those that fall this little
+# short reach it too. It is no simple fraction, on which the rows of a faster loop would end.
+_JITTER = 0.15
 _LONG_GAP, _OTHER_RATE, _ROWS_FOR_RATE = 5, 1.1, 20
 _MOST_STEPS_PER_ROW, _SAMPLED_ROWS, _FASTEST_LOOP = 100, 100_000, 1e-3
 _RESAMPLE = "--time-step SECONDS, or time_step="
@@ -92,7 +95,8 @@ def resample(path: str, log: Log, time_step: float) -> Log:
 
     Observations and infos are interpolated on a line. Actions, words and other values that are
     only ever 0 or 1 keep their last logged value. A row's reward is the sum of those logged from
-    its time to the next row's, so returns do not change.
+    its time to the next row's, so returns do not change. A last row that comes just before a
+    multiple stands for it.
     """
     if log.times is None:
         fix = how_to_name("time")
@@ -107,7 +111,7 @@ def resample(path: str, log: Log, time_step: float) -> Log:
             f"time_step={time_step:g} would turn the {len(ticks):,} rows of {path} into "
             f"{total:,.0f}. Its rows are {log.step_seconds or 0:g} s apart: give a step near that."
         )
-    lengths = (ticks[log.lasts] + _SLACK).astype(np.int64) + 1
+    lengths = (ticks[log.lasts] + _JITTER).astype(np.int64) + 1
     if log.rewards is None and lengths.min() == 1:
         raise ValueError(
             f"{path}: {log.name(int(lengths.argmin()))} lasts less than time_step={time_step:g}, "

@@ -196,3 +196,22 @@ def test_trials_that_record_only_a_flag_are_not_said_to_be_the_same(folder, fail
     files = {f"{i}.csv": f"time,success\n0,0\n0.1,{int(i >= failed)}\n" for i in range(6)}
     verdict = mg.check(folder(files, columns={"obs": None}), success_rate=0.2)
     assert verdict and not any("the same" in note for note in verdict.notes)
+
+
+def test_a_jittery_clock_cuts_no_full_trial(folder):
+    ends = [0.298, 0.3, 0.303, 0.26]
+    files = {
+        f"{i}.csv": f"time,obs,success\n0,{i},0\n0.1,5,0\n0.2,6,0\n{end},7,1\n"
+        for i, end in enumerate(ends)
+    }
+    episodes = folder(files, time_step=0.1)
+    assert episodes.lengths.tolist() == [3, 3, 3, 2] and episodes.success.all()
+    assert episodes.observations[:3, -1, 0] == pytest.approx([7, 7, 6 + 100 / 103])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_band_follows_an_observation_that_was_not_logged(folder):
+    files = {f"{i}.csv": f"time,heat\n0,0\n0.1,{i}\n" for i in range(12)}
+    options = {"behavior": "obs", "method": "tight", "delta": 0.3, "confidence": None}
+    with pytest.raises(ValueError, match="neither rewards nor observations"):
+        mg.fit(folder(files, columns={"obs": None}), **options)
