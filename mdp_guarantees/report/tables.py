@@ -122,7 +122,7 @@ def missing_levels(model: Model) -> list[str]:
     return [
         f"A {percent(1 - delta)} band would need {needed:,} calibration episodes."
         if needed
-        else f"Too many episodes were cut for a {percent(1 - delta)} band."
+        else f"Too many episodes were cut for a band of {percent(1 - delta)}."
         for delta, needed in parts_of(model).levels.items()
         if isinstance(needed, int)
     ]
