@@ -120,14 +120,18 @@ class Table:
             )
         return column
 
-    def numbers(self, column: str, *, missing: bool = False) -> np.ndarray:
-        """Return a column as finite floats (n,). With `missing`, an empty or NaN cell gives NaN."""
+    def numbers(self, column: str, *, missing: bool = False, otherwise: str = "") -> np.ndarray:
+        """Return a column as finite floats (n,). With `missing`, an empty or NaN cell gives NaN.
+
+        `otherwise` tells a refusal what else the column may hold.
+        """
         values = self.floats(column)
         wrong = ~np.isfinite(values)
         wrong = self._filled(column, wrong) if missing else wrong
         if wrong.any():
             example = f"-1234{self.decimal}5"
-            self._refuse(column, wrong, f"a finite number, such as {example}, with no other marks")
+            wanted = f"a finite number, such as {example}, with no other marks{otherwise}"
+            self._refuse(column, wrong, wanted)
         return values
 
     def matrix(self, columns: Iterable[str], *, missing: bool = False) -> np.ndarray:

@@ -31,7 +31,9 @@ def read_vectors(
         elif words and table.is_words(column):
             parts = _indicators(table, column, name)
         else:
-            parts = {name: table.numbers(column, missing=True)}
+            codes = words and not table.is_numeric(column)
+            otherwise = "; or in every row a word that begins with a letter" if codes else ""
+            parts = {name: table.numbers(column, missing=True, otherwise=otherwise)}
         if twice := parts.keys() & values.keys():
             raise ValueError(f"{table.path} gives {min(twice)} twice. Rename or remove one.")
         values |= parts

@@ -165,3 +165,9 @@ def test_padding_past_the_limit_is_refused(read):
     rows = [(0, step) for step in range(20_000)] + [(episode, 0) for episode in range(1, 6000)]
     with pytest.raises(ValueError, match="limit of 100,000,000 steps"):
         read(pd.DataFrame(rows, columns=["episode", "step"]).assign(obs=0, reward=0))
+
+
+def test_codes_that_begin_with_a_digit_are_told_how_to_be_words():
+    log = pd.DataFrame({"episode": [0, 1], "step": 0, "obs_bay": ["3B", "4A"], "reward": 1})
+    with pytest.raises(ValueError, match="a word that begins with a letter"):
+        mg.read_episodes(log)
