@@ -14,6 +14,7 @@ from mdp_guarantees.conformal.spec import AVERAGE_OVER_STARTS
 from mdp_guarantees.episodes.alignment import features_like, observations_like
 from mdp_guarantees.episodes.behavior import Behavior, BehaviorLike, given_again
 from mdp_guarantees.episodes.features import Encoder, as_starts
+from mdp_guarantees.episodes.overlap import overlap
 from mdp_guarantees.episodes.record import Episode, Episodes, as_episodes, known_ids
 from mdp_guarantees.episodes.source import FeaturesLike, Source
 from mdp_guarantees.errors import warn
@@ -228,7 +229,7 @@ class Card:
 
     def check_held_out(self, episodes: Episodes) -> bool:
         """Refuse episodes that the fit saw. Warn of another env or policy, and say if it did."""
-        if shared := int(np.isin(known_ids(episodes), self.episode_ids).any(axis=1).sum()):
+        if shared := overlap(episodes, self.episode_ids, self.n_train + self.n_calibration):
             raise ValueError(
                 f"{shared:,} of these {len(episodes):,} episodes overlap those that the model was "
                 "fitted on, so they cannot check it. Use held-out episodes: episodes.split(), "

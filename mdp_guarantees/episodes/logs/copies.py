@@ -2,7 +2,7 @@
 
 Equal episodes are copies where chance cannot explain them:
 
-- they hold real numbers that no other episode has;
+- they hold real numbers, with too many digits to be equal so often;
 - nearly every episode comes a multiple of k times. Chance gives Poisson counts, of which at
   most half are even, and fewer still are multiples of a larger k;
 - they are far too unlikely to come twice, by the log's own frequencies of each step;
@@ -18,6 +18,7 @@ from scipy import stats
 
 from mdp_guarantees.episodes.logs.hashing import hash_rows, hash_steps, join, rewards_at
 from mdp_guarantees.episodes.logs.log import Log
+from mdp_guarantees.stats.ties import beyond_chance, is_fine, tie_chance
 
 # A run of 16 with 12 different episodes has a chance of at most about 12**-16.
 _RUN, DISTINCT_IN_RUN = 16, 12
@@ -40,16 +41,23 @@ class Prints:
         self._log, self._opening, self._starts = log, opening, hash_rows(starts)
         self._real = is_fine(starts).any(axis=1).mean() > 0.5
         self.content = join(opening, log.lengths.astype(np.uint64))
+        sketch = [starts]
         for share in _SKETCH:
             rows = log.firsts + (share * (log.lengths - 1)).astype(np.int64)
             last = np.column_stack([rewards_at(log, rows), log.observations[rows]])
             self.content = join(self.content, hash_rows(last))
+            sketch.append(last)
         distinct = np.unique(self.content, return_index=True)[1]
         self.continuous = (self._real or self._is_noisy(self.content)) and any(
             is_fine(values).mean() > 0.5 and len(pd.unique(values)) >= 0.9 * len(values)
             for values in (*starts[distinct].T, *last[distinct].T)
         )
-        if not self.continuous:
+        if self.continuous:
+            values = np.column_stack(sketch)
+            self._tie = tie_chance(values)
+            # Episodes of round numbers recur by chance, as where a start is clipped at 0.
+            self._fine = is_fine(values).sum(axis=1) > 0
+        else:
             self.content = self.in_full[1]
 
     @cached_property
@@ -66,7 +74,10 @@ class Prints:
         if repeats == 0:
             return 0
         if self.continuous and (len(counts) >= _FEW_PRESETS or 3 * repeats <= len(counts)):
-            return repeats
+            real = content[self._fine[kept]]
+            ties = len(real) - len(np.unique(real))
+            if beyond_chance(ties, len(real), self._tie * len(real) / 2):
+                return repeats
         if found := _multiplied(counts):
             return found
         if not self.continuous:
@@ -87,7 +98,8 @@ class Prints:
         _, kinds, counts = np.unique(self.content, return_inverse=True, return_counts=True)
         n = len(kinds)
         if self.continuous:
-            return np.full(n, 2 * len(counts) > n or _multiplied(counts) > 0)
+            varied = 2 * len(counts) > n or _multiplied(counts) > 0
+            return (self._fine | (counts[kinds] == 1)) & varied
         unlikely = self._surprise > max(25, 2 * np.log(n) + 12)
         return unlikely & ((counts[kinds] == 1) | (self.copies(slice(None)) > 0))
 
@@ -143,11 +155,3 @@ def varied_runs(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(runs, axis=1), axis=1), axis=1)
     firsts = np.flatnonzero(distinct >= DISTINCT_IN_RUN)
     return firsts, join(runs[firsts], np.arange(_RUN, dtype=np.uint64)).sum(axis=1)
-
-
-def is_fine(values: np.ndarray) -> np.ndarray:
-    """Mark numbers that take more than three significant digits and are not whole."""
-    values = np.abs(values.astype(float))
-    with np.errstate(all="ignore"):
-        digits = values / 10 ** (np.floor(np.log10(values)) - 2)
-        return (np.abs(digits - np.round(digits)) > 1e-3) & (values % 1 > 0)

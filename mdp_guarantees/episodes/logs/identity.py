@@ -18,9 +18,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mdp_guarantees.episodes.logs.copies import DISTINCT_IN_RUN, Prints, is_fine, varied_runs
+from mdp_guarantees.episodes.logs.copies import DISTINCT_IN_RUN, Prints, varied_runs
 from mdp_guarantees.episodes.logs.hashing import hash_rows, join, mix, numbered, rewards_at
 from mdp_guarantees.episodes.logs.log import Log
+from mdp_guarantees.stats.ties import is_fine
 
 _EVENTS = 24
 

@@ -51,6 +51,38 @@ def test_a_resample_and_a_single_copy_are_counted():
     assert "1 episode(s) of the 101" in said(pick(plain(100), [*range(100), 7]))
 
 
+ONE_NUMBER = {
+    "single precision": lambda rng, n: rng.normal(300, 1, n),
+    "three decimals": lambda rng, n: rng.uniform(1, 3, n).round(3),
+    "an encoder's ticks": lambda rng, n: rng.integers(2**15, size=n) * np.pi / 2**14,
+    "clipped at 0": lambda rng, n: rng.normal(1, 1, n).clip(0),
+}
+
+
+def decided_by(starts):
+    return mg.Episodes.from_arrays(np.column_stack([starts, starts]), 2 * starts[:, None])
+
+
+@pytest.mark.parametrize("kind", ONE_NUMBER)
+@pytest.mark.parametrize("n", [80, pytest.param(500, marks=pytest.mark.slow)])
+def test_episodes_that_turn_on_one_number_are_equal_by_chance(kind, n):
+    starts = ONE_NUMBER[kind](np.random.default_rng(0), (4, n))
+    model = quick_fit(decided_by(starts[0]))
+    for other in starts[1:]:
+        assert mg.evaluate(model, decided_by(other)).guaranteed
+    with pytest.raises(ValueError, match="overlap"):
+        mg.evaluate(model, decided_by(np.append(starts[1, : n // 2], starts[0, : n // 2])))
+    with pytest.warns(mg.GuaranteeWarning, match="are copies"):
+        decided_by(np.random.default_rng(1).choice(starts[0, : n // 2], n))
+
+
+def test_one_shared_episode_with_noise_of_its_own_is_an_overlap():
+    log = plain(600)
+    model = quick_fit(mg.read_episodes(pick(log, range(300))))
+    with pytest.raises(ValueError, match="1 of these 301 episodes overlap"):
+        mg.evaluate(model, mg.read_episodes(pick(log, [7, *range(300, 600)])))
+
+
 def test_starts_that_were_each_played_several_times():
     log = plain(200)
     starts = plain(40).obs_x.to_numpy()[::10][np.random.default_rng(0).permutation(200) % 40]
