@@ -11,10 +11,13 @@ _MOST_BEHAVIORS = 4
 
 
 def last_step(model: Model, episodes: Episodes) -> str:
-    """Give the band's edges at the horizon, over a sample of the episodes' starts."""
+    """Give the band's edges at its last step, over a sample of the episodes' starts."""
     parts = parts_of(model)
     band = model.predict(episodes.starts[:: -(-len(episodes) // _STARTS)])
-    edges = {"floor": np.atleast_3d(band.lower)[:, -1], "ceiling": np.atleast_3d(band.upper)[:, -1]}
+    unseen = parts.card.blind_end
+    step = max(model.horizon - unseen, 1)
+    lower, upper = (np.atleast_3d(edge)[:, step - 1] for edge in (band.lower, band.upper))
+    edges = {"floor": lower, "ceiling": upper}
     edges.pop({"lower": "ceiling", "upper": "floor"}.get(model.side, ""), None)
     one_start = parts.card.one_start
     clauses = [
@@ -27,8 +30,9 @@ def last_step(model: Model, episodes: Episodes) -> str:
     ]
     if (others := parts.n_joint - _MOST_BEHAVIORS) > 0:
         clauses.append(f"and so on for {others} more")
-    sentences = [f"After {model.horizon:,} steps {'; '.join(clauses)}."]
-    reached = int(((episodes.lengths == episodes.horizon) | episodes.terminated).sum())
+    sentences = [f"After {step:,} steps {'; '.join(clauses)}."]
+    ended = episodes.terminated & (not unseen)
+    reached = int(((episodes.lengths == episodes.horizon) | ended).sum())
     if parts.spec.cut == "while-running" and reached < len(episodes):
         sentences.append(f"{reached:,} of the {len(episodes):,} episodes were seen that far.")
     what = "every step's" if one_start else "one start's"

@@ -77,6 +77,7 @@ def write_study(
                 "verdict": study_text.verdict(case),
                 "counts": case.counts,
                 "size_title": study_text.SIZE_COLUMNS[case.side][1],
+                "few_panels": case.summary["delta"].nunique() < 3,
                 "largest": f"{case.settings['sizes'][-1]:,}",
                 "tally": study_text.tally_table(case),
                 "settings": study_text.settings_table(case),

@@ -104,7 +104,7 @@ def misses(coverage: Coverage, cut: Cut | None = None) -> str:
     steps = np.repeat(np.arange(len(coverage.first_exits)) + 1, coverage.first_exits)
     if len(steps) == 0:
         return f"None of the {coverage.n_episodes:,} episodes left its band.{unseen}"
-    when = f"{'All first exits' if len(steps) > 1 else 'Its first exit'} came at step {steps[0]}."
+    when = f"{'All first exits' if len(steps) > 1 else 'The first exit'} came at step {steps[0]}."
     if steps[0] < steps[-1]:
         when = (
             f"First exits came from step {steps[0]} to step {steps[-1]}, half of them by step "
