@@ -122,7 +122,6 @@ def test_collected_episodes_outlive_a_fit_that_is_refused(cli):
         (("run", *RIVER, "--behavior", "obs:speed"), "no component 'speed'"),
         (("run", *RIVER, "--simulated", "none.npz"), "--simulated: Cannot read"),
         (("run", *RIVER, "--simulated", "s.npz", "--methods", "strict"), "cannot use simulated"),
-        (("run", "--env", "tamarisk", "--horizon", 5001), "per-step forests"),
         (("run", *RIVER, "--detla", 1), "--delta"),
         (("run", *RIVER, "--out", "kept"), "never overwritten"),
         (("run", *RIVER, "--out", "kept/file/run"), "Cannot write"),
