@@ -37,6 +37,7 @@ def run_line(cli, line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name)
+@pytest.mark.slow
 def test_snippets_run_in_order_beside_the_examples(page, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -11,6 +11,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.mark.parametrize("name", ["csv_log", "custom_env", "sb3_agent"])
+@pytest.mark.slow
 def test_an_example_runs_and_its_band_covers(name, tmp_path, monkeypatch, capsys):
     if name == "sb3_agent":
         pytest.importorskip("stable_baselines3")
@@ -20,6 +21,7 @@ def test_an_example_runs_and_its_band_covers(name, tmp_path, monkeypatch, capsys
     assert mg.evaluate(made["model"], made["test"]).interval[1] >= 0.9
 
 
+@pytest.mark.slow
 def test_the_trained_pendulum_from_weights_to_fan(cli, data):
     policy = EXAMPLES / "pendulum_policy.py"
     assert len(policy.read_text().splitlines()) <= 10

@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mdp_guarantees.conformal.methods import METHODS
+from mdp_guarantees.conformal.shapes.shape import FAN_DELTAS
 from mdp_guarantees.conformal.spec import BandSpec
 from mdp_guarantees.conformal.tight import LEAST_TRAINING
 from mdp_guarantees.errors import TooFewError, check_count
 from mdp_guarantees.stats.ranks import describe_level, nearest_offer
+
+# A level of the fan that this share of the episodes can calibrate is never given up.
+_FAN_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,9 @@ def calibration_size(
         )
     rarest = 1 if labels is None else np.unique(labels, return_counts=True)[1].min() / len(labels)
     wanted = spec.record.learner.calibration_size(n, spec.delta, spec.confidence, rarest)
-    return max(needed, min(wanted, n - LEAST_TRAINING))
+    fan = (replace(spec, delta=delta).episodes_needed(n_columns) for delta in FAN_DELTAS)
+    affordable = [size for size in fan if size < _FAN_SHARE * n + 1]
+    return max(needed, min(max([wanted, *affordable]), n - LEAST_TRAINING))
 
 
 def check_enough(spec: BandSpec, n_columns: int, n_calibration: int) -> None:

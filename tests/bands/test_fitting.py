@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import mdp_guarantees as mg
+from mdp_guarantees.conformal.sizes import calibration_size
+from mdp_guarantees.conformal.spec import BandSpec
 
 CONFORMAL = ["strict", "scaled-sd", "bonferroni", "tight"]
 
@@ -31,6 +33,7 @@ def river():
 
 
 @pytest.mark.parametrize("side", ["both", "lower", "upper"])
+@pytest.mark.slow
 def test_strict_averages_its_target_from_end_to_end(side):
     fits = (
         mg.fit_arrays(*draw(88, seed), method="strict", side=side, forest="shared", seed=seed)
@@ -41,6 +44,7 @@ def test_strict_averages_its_target_from_end_to_end(side):
     assert np.mean(coverage) == pytest.approx(28 / 31, abs=4 * stats.sem(coverage))
 
 
+@pytest.mark.slow
 def test_groups_mend_the_starts_that_the_average_gives_up():
     # Ten training episodes cannot tell the starts apart.
     options = {"method": "strict", "n_calibration": 290, "forest": "shared"}
@@ -55,6 +59,7 @@ def test_groups_mend_the_starts_that_the_average_gives_up():
 
 
 @pytest.mark.parametrize("method", CONFORMAL)
+@pytest.mark.slow
 def test_sides_bounds_and_groups_work_with_every_conformal_method(river, method):
     train, test = river
     options = {"method": method, "delta": 0.2, "forest": "shared"}
@@ -248,3 +253,8 @@ def test_tight_calibrates_on_enough_episodes_for_its_rarest_group():
     # A group needs 9. With three deviations to spare that is 15.4, of a half of the episodes.
     grouped = mg.fit_arrays(starts, behaviors, groups=np.arange(80) % 2, **options)
     assert grouped.card["n_calibration"] == 31
+
+
+def test_the_size_that_buys_a_rank_never_costs_a_level_of_the_fan():
+    spec = BandSpec(method="tight")
+    assert calibration_size(spec, 1, 990) == 298 and calibration_size(spec, 1, 1000) == 299

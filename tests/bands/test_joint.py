@@ -21,6 +21,7 @@ def pendulum():
 
 
 @pytest.mark.parametrize("method", ["strict", "scaled-sd", "bonferroni", "tight"])
+@pytest.mark.slow
 def test_each_behavior_is_in_its_own_units_and_survives_saving(method, tmp_path):
     starts, behaviors = draw(400, 0)
     mg.fit_arrays(starts, behaviors, method=method, forest="shared").save(tmp_path / "model.npz")

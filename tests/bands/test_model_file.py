@@ -131,6 +131,7 @@ def loads_whole_or_is_refused(path, starts):
 @settings(max_examples=200)
 @given(st.data())
 @pytest.mark.filterwarnings("ignore:Start . is unlike")
+@pytest.mark.slow
 def test_fuzzed_arrays(saved, episodes, draws):
     def change(header, arrays):
         name = draws.draw(st.sampled_from(sorted(arrays)))
@@ -146,6 +147,7 @@ def test_fuzzed_arrays(saved, episodes, draws):
 
 @settings(max_examples=300)
 @given(st.data())
+@pytest.mark.slow
 def test_fuzzed_headers(saved, episodes, draws):
     def change(header, arrays):
         while True:
@@ -164,6 +166,7 @@ def test_fuzzed_headers(saved, episodes, draws):
 
 @settings(max_examples=200)
 @given(st.data())
+@pytest.mark.slow
 def test_fuzzed_bytes(saved, episodes, draws):
     content = bytearray(saved.read_bytes())
     content[draws.draw(st.integers(-3000, 3000))] ^= draws.draw(st.integers(1, 255))

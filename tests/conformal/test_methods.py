@@ -88,6 +88,7 @@ def test_crossed_quantiles_are_put_in_order():
 
 
 @pytest.mark.parametrize("method", ["strict", "scaled-sd", "bonferroni"])
+@pytest.mark.slow
 def test_the_guarantee_by_exact_coverage_over_calibration_sets(method):
     """Steps are independent normals of known scale, so each band's coverage is a product."""
     rng, sizes, repeats = np.random.default_rng(0), np.array([1, 5, 0.1]), 2000

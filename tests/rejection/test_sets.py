@@ -117,6 +117,7 @@ def test_the_rows_that_calibrate_are_those_that_did_not_train(make):
     assert spy.last_ == set(X[:, 0]) - spy.trained_
 
 
+@pytest.mark.slow
 def test_class_conditional_covers_a_rare_class():
     X, y = blobs(60_000, classes=2, gap=1)
     keep = (y == 0) | (np.arange(len(y)) % 10 == 0)

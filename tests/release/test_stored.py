@@ -56,6 +56,7 @@ def test_a_released_file_gives_its_results(path):
         assert found[name] == wanted, name
 
 
+@pytest.mark.slow
 def test_a_study_opens_as_it_was_returned(tmp_path):
     (tmp_path / "=river.toml").write_text('env = "tamarisk"\nhorizon = 2')
     grid = {"deltas": [0.2, 0.01], "sizes": [50], "n_test": 50, "repeats": 2, "side": "lower"}

@@ -103,6 +103,7 @@ def test_one_repeat_gives_the_exact_binomial_interval():
 
 
 @given(st.lists(st.integers(0, 100), min_size=1, max_size=30), st.integers(5, 500))
+@pytest.mark.slow
 def test_it_holds_its_mean_and_is_never_narrower_than_the_pool_allows(covered, size):
     coverages, n_pool = np.array(covered) / 100, size + 100
     low, high = mean_coverage_interval(coverages, target=0.9, size=size, n_test=100, n_pool=n_pool)

@@ -35,6 +35,7 @@ def reference(starts, targets, queries):
     return forest.fit(starts, targets).predict(queries, quantiles=LEVELS)
 
 
+@pytest.mark.slow
 def test_per_step_equals_quantile_forest():
     (starts, behaviors), queries = walks(400), walks(200, seed=1)[0]
     ours = fit(starts, behaviors).quantiles(queries, LEVELS)
@@ -95,6 +96,7 @@ def test_two_episodes(kind, n_features, other):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("unit", [1e-200, 1e-9, 1e200])
+@pytest.mark.slow
 def test_offsets_and_units_change_nothing(kind, unit):
     starts, behaviors = walks(200)
     starts = (starts * 8).round()

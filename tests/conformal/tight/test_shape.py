@@ -40,6 +40,7 @@ def widths(shape, starts, behaviors, level=0.9):
 
 
 @pytest.mark.parametrize("simulated", [None, walks(100, seed=2)[:2]])
+@pytest.mark.slow
 def test_results_depend_on_neither_batch_jobs_other_deltas_nor_saving(simulated):
     (starts, behaviors, *_), queries = walks(300), walks(1200, seed=1)[0]
     shape = fit(starts, behaviors, simulated=simulated)

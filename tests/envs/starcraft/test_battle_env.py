@@ -64,6 +64,7 @@ def test_a_battle_without_reinforcements_ends_at_once():
     assert mg.collect("starcraft-sim", 50, env_options=options).lengths.max() < 10
 
 
+@pytest.mark.slow
 def test_rewards_count_each_death_once(episodes):
     blue, red = episodes.observations[:, :, 0], episodes.observations[:, :, 1]
     arrived, won = episodes.infos["reinforcements"], episodes.infos["won"]

@@ -32,6 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*StarCraftSim-v0 is out of date
         ("random", {"red_unit": "zergling"}, "208078847e506450"),
     ],
 )
+@pytest.mark.slow
 def test_v0_plays_the_battles_of_the_first_release(policy, options, released):
     episodes = mg.collect(V0, 40, policy=policy, env_options=options)
     parts = (episodes.observations, episodes.rewards, episodes.actions)

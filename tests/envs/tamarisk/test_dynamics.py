@@ -50,6 +50,7 @@ def p_value_against(pairs, river):
 
 
 @pytest.mark.parametrize("scenario", ["tamarisk", "tamarisk-arrivals"])
+@pytest.mark.slow
 def test_transitions_and_costs_match_the_original_simulator(data, scenario):
     pairs, arrivals = recorded(data, scenario), scenario != "tamarisk"
     river = River(RiverSettings(arrivals=arrivals))
@@ -91,6 +92,7 @@ def test_slots_of_an_edge_share_its_seeds():
 
 
 @pytest.mark.parametrize(("name", "mean"), [("tamarisk", -99.12), ("tamarisk-arrivals", -775.91)])
+@pytest.mark.slow
 def test_optimal_return_exactly_and_by_simulation(name, mean):
     settings = RiverSettings(arrivals=name != "tamarisk")
     model, best = exact.ExactModel(River(settings)), exact.optimal_actions(settings)

@@ -17,6 +17,7 @@ ID = "mdp_guarantees/Tamarisk-v0"
     ("env_id", "options"),
     [(ID, {}), ("mdp_guarantees/TamariskArrivals-v0", {}), (ID, {"edges": 4, "slots": 3})],
 )
+@pytest.mark.slow
 def test_passes_gymnasiums_checker(env_id, options):
     env = gym.make(env_id, **options)
     check_env(env.unwrapped)

@@ -121,6 +121,7 @@ class Noisy(gym.RewardWrapper):
 
 
 @pytest.mark.parametrize("env", [FromGlobal, FromClass, FromModule, Deep, Noisy])
+@pytest.mark.slow
 def test_a_generator_anywhere_near_the_env_is_seeded_for_each_episode(env):
     policy = {"policy": "random"} if env is Noisy else {}
     episodes = plain(env, **policy)

@@ -37,6 +37,7 @@ def as_log(episodes, dtype):
 @pytest.mark.parametrize(
     ("logged", "live"), [(np.float32, float), (float, np.float32), (None, np.float32)]
 )
+@pytest.mark.slow
 def test_rounding_raises_neither_alarm_nor_drift(logged, live, behavior):
     steady = plain.collect(100, env_options={"pays": 0.1})
     model = mg.fit(as_log(steady, logged) if logged else steady, behavior=behavior, method="tight")

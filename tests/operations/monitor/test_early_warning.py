@@ -96,6 +96,7 @@ def test_confidence_bounds_the_share_of_unlucky_fits(episodes):
 
 
 @pytest.mark.parametrize("n_failures", [0, 3, None])
+@pytest.mark.slow
 def test_it_catches_failures_from_many_few_or_none(river, n_failures):
     train, test = river[0][:400], river[1][:400]
     failed = train.rewards.sum(axis=1) < -150
@@ -117,6 +118,7 @@ def test_it_catches_failures_from_many_few_or_none(river, n_failures):
         pytest.param({"at_least": -3, "score": debt}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_live_replayed_and_loaded_warnings_agree(episodes, options, tmp_path):
     train, test = episodes
     fitted = mg.fit_early_warning(train, false_alarm_rate=0.1, **options)

@@ -68,6 +68,7 @@ def assert_agrees(model, test):
         pytest.param([farthest, "reward"], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_alarms_are_the_misses_of_evaluate(episodes, behavior, cut):
     share = {None: 0, "while-running": 0.5, "miss": 0.1}[cut]
     train, test = (stop(part, share) for part in episodes)
