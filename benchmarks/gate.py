@@ -13,21 +13,12 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+from printing import header, row
 
 import mdp_guarantees as mg
 
 GOAL = {"at_least": -150, "risk": 0.1}
 COLUMNS = ("Risk at most 10%", "Mean risk", "Starts accepted", "Gates that accept none")
-
-
-def header(*columns):
-    print()
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from gymnasium.envs.box2d.lunar_lander import heuristic
+from printing import header, row
 
 import mdp_guarantees as mg
 from mdp_guarantees.stats.binomial import interval
@@ -37,16 +38,6 @@ TASKS = [
     ("starcraft-sim", {}, 0, 10),
     ("MountainCarContinuous-v0", {"policy": car_driver, "horizon": 108}, 0, 40),
 ]
-
-
-def header(*columns):
-    print()
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def share(events):
