@@ -60,7 +60,7 @@ class Parts(Calibrated):
             among += f" that begin with {self.card.source.reset_words}"
         promise = replace(self.spec, delta=delta).promise(subject, self.horizon, among)
         blind = " It covers every step but an episode's last, whose observation the log lacks."
-        return promise + blind * self.card.blind_end
+        return self.card.qualified(promise + blind * self.card.blind_end)
 
     def check_functions(self) -> None:
         """Refuse, before episodes are collected, a model that lacks a user's function."""

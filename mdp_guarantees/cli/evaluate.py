@@ -109,7 +109,8 @@ def _show_record(
     from mdp_guarantees.cli.findings import NO_PROMISE
     from mdp_guarantees.report.tables import source_title
 
-    promise, notes = fitted.promise if record.guaranteed else NO_PROMISE, _notes(fitted, episodes)
+    promise = fitted.promise if record.guaranteed or fitted._card.doubted else NO_PROMISE
+    notes = _notes(fitted, episodes)
     if json:
         judged = {name: getattr(record, name) for name in ("guaranteed", "falls_short", "verdict")}
         say_json(

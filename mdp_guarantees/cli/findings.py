@@ -17,11 +17,9 @@ NO_PROMISE = "Nothing is promised for these episodes, whose env or policy is not
 
 def promise_for(model: Model, result: Result) -> str:
     """Return the model's promise, unless it was checked on episodes that it does not speak of."""
-    if (
-        isinstance(result, Coverage)
-        and not result.guaranteed
-        and parts_of(model).spec.record.guaranteed
-    ):
+    parts = parts_of(model)
+    promised = parts.spec.record.guaranteed and not parts.card.doubted
+    if promised and isinstance(result, Coverage) and not result.guaranteed:
         return f"{NO_PROMISE} Fit a model of their own with mdp-guarantees run."
     return model.promise
 

@@ -29,6 +29,7 @@ _LIBRARIES = ("numpy", "scipy", "gymnasium", "scikit-learn", "numba")
 _ODD_SHARE = 0.2
 _AT_REST = 0.01
 _SOME_STARTS = 64
+DOUBTED = "the fit's episodes broke an assumption"
 
 
 @cache
@@ -36,6 +37,11 @@ def versions() -> dict[str, str]:
     """Return the versions of this package, Python and the libraries that shape results."""
     own = {"mdp-guarantees": __version__, "python": platform.python_version()}
     return own | {library: metadata.version(library) for library in _LIBRARIES}
+
+
+def with_caveat(verdict: str, caveat: str) -> str:
+    """Add any `Card.caveat` to a verdict."""
+    return f"{verdict} (no guarantee: {caveat})" if caveat else verdict
 
 
 def _no_ids() -> np.ndarray:
@@ -93,15 +99,14 @@ class Card:
             behaviors: Only those that were computed: none for a goal that is the success flag.
             simulated: From `simulated_like`.
         """
-        notes = []
+        source = episodes.source
         if copies := len(episodes) - len(np.unique(episodes.ids)):
-            notes.append(
+            source = source.doubting(
                 f"{copies:,} of these {len(episodes):,} episodes are copies of others, so they are "
                 "not independent and the guarantee may not hold. Use each episode once."
             )
-            warn(notes[0])
         return cls(
-            source=episodes.source,
+            source=source,
             behaviors=tuple(behavior.named_by(episodes.source) for behavior in behaviors),
             n_features=episodes.starts.shape[1],
             n_train=len(episodes) - n_calibration,
@@ -110,7 +115,6 @@ class Card:
             seed=int(seed),
             simulated_ids=simulated.ids if simulated else _no_ids(),
             rounding=max((behavior.coarseness(episodes) for behavior in behaviors), default=0.0),
-            notes=tuple(notes),
         ).narrowed(episodes)
 
     @property
@@ -130,6 +134,19 @@ class Card:
         if self.one_start:
             return f"Every episode began with {self.one_start}, so this is about that very start."
         return AVERAGE_OVER_STARTS
+
+    @property
+    def doubted(self) -> bool:
+        """Whether the fit's episodes were seen to break an assumption."""
+        return bool(self.source and self.source.doubted)
+
+    def qualified(self, promise: str) -> str:
+        """Take a promise back, in the same breath, if the fit's episodes do not support it."""
+        return promise + f" That is not guaranteed here: {DOUBTED}." * self.doubted
+
+    def caveat(self, foreign: bool) -> str:
+        """Say why no guarantee covers held-out episodes; empty if nothing is known to void it."""
+        return "another env or policy" if foreign else DOUBTED * self.doubted
 
     def narrowed(self, episodes: Episodes) -> "Card":
         """Describe a fit on only these of the episodes."""

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from numpy.typing import ArrayLike
 
@@ -35,6 +35,7 @@ class Source:
         policy_fingerprint: A hash of the policy's code and weights.
         deterministic: For an agent with `predict`, the flag that it was given.
         note: A sentence that every output must carry.
+        doubted: The episodes were seen not to be independent draws alike; `note` says how.
         seeded: Each episode was reset with a seed of its own, which its id gives.
         batched: The policy was given batches of observations.
         reset_options: What every reset was given, as for episodes that all play one start.
@@ -56,6 +57,7 @@ class Source:
     deterministic: bool | None = None
     seed: int | None = None
     note: str = ""
+    doubted: bool = False
     seeded: bool = False
     batched: bool = False
     reset_options: Mapping[str, object] = field(default_factory=dict)
@@ -78,6 +80,7 @@ class Source:
             "deterministic": self.deterministic,
             "seed": self.seed,
             "note": self.note,
+            "doubted": self.doubted,
             "seeded": self.seeded,
             "batched": self.batched,
             "reset_options": dict(self.reset_options),
@@ -113,6 +116,7 @@ class Source:
             deterministic=keys["deterministic"],
             seed=keys["seed"],
             note=keys["note"],
+            doubted=keys["doubted"],
             seeded=keys["seeded"],
             batched=keys["batched"],
             reset_options=keys["reset_options"],
@@ -125,6 +129,14 @@ class Source:
     def reset_words(self) -> str:
         """Spell the options of every reset, as in "start=IIINEIE"; empty if there were none."""
         return ", ".join(f"{name}={value}" for name, value in self.reset_options.items())
+
+    def doubting(self, *doubts: str) -> "Source":
+        """Warn of each sign of a broken assumption that is not empty, and keep it on record."""
+        found = list(filter(None, doubts))
+        for doubt in found:
+            warn(doubt)
+        note = " ".join([self.note, *found]).strip()
+        return replace(self, note=note, doubted=True) if found else self
 
     def warn_if_other(self, other: "Source") -> bool:
         """Warn if what was fitted here is used on another env, policy or clock; say if it is."""

@@ -11,6 +11,7 @@ from mdp_guarantees.bands.model import Model, parts_of
 from mdp_guarantees.bands.parts import Parts
 from mdp_guarantees.conformal.cut import holds
 from mdp_guarantees.conformal.envelope import Band
+from mdp_guarantees.episodes.card import with_caveat
 from mdp_guarantees.episodes.record import Episodes, as_episodes
 from mdp_guarantees.evaluation.breakdown import (
     BehaviorCoverage,
@@ -38,7 +39,8 @@ class Coverage:
         first_exits: Entry j counts the episodes that first left after j + 1 steps.
         groups: Coverage in the model's groups, the scenario's, or by predicted difficulty.
         guaranteed: Whether the model's promise speaks of these episodes. It is False for raw-qr,
-            and for an env or a policy that is known not to be the fit's.
+            for another env or policy than the fit's, and if the fit's episodes were seen to break
+            an assumption.
         verdict: The rate against its target, in plain words.
         warnings: A group that is clearly under target, or a band too wide to say anything.
         falls_short: The rate is under its target by more than chance explains.
@@ -98,7 +100,7 @@ def evaluate(
     return replace(
         found,
         guaranteed=False,
-        verdict=f"{verdict} (no guarantee: another env or policy)",
+        verdict=with_caveat(verdict, parts.card.caveat(foreign)),
         warnings=(),
     )
 
@@ -156,7 +158,7 @@ def measure(
         above=int((values > upper).any(axis=(1, 2)).sum()),
         first_exits=tuple(exits.tolist()),
         groups=breakdown,
-        guaranteed=model.spec.record.guaranteed,
+        guaranteed=model.spec.record.guaranteed and not model.card.doubted,
         verdict=_verdict(model, count / n, interval, target, short),
         warnings=cautions(model, band, behaviors, breakdown, target),
         falls_short=short,
@@ -189,4 +191,6 @@ def _verdict(
         verdict += " (promised on average only)" if _on_average(model) else ""
     else:
         verdict = f"under {percent(target)}, but within chance"
-    return verdict + ("" if model.spec.record.guaranteed else " (no guarantee)")
+    if not model.spec.record.guaranteed:
+        return f"{verdict} (no guarantee)"
+    return with_caveat(verdict, model.card.caveat(foreign=False))

@@ -16,7 +16,7 @@ from mdp_guarantees.novelty.results import AlarmThreshold, FractionEstimate
 from mdp_guarantees.novelty.scorers import Estimator, check_scorer, fit_scorer
 from mdp_guarantees.novelty.theorem import check_fraction
 from mdp_guarantees.novelty.thresholds import false_alarm_threshold, missed_alarm_threshold
-from mdp_guarantees.stats.copies import warn_of_copies
+from mdp_guarantees.stats.copies import copies_among
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.ranks import nearest_offer, samples_needed
 from mdp_guarantees.stats.seeds import Seed, make_rng
@@ -101,7 +101,8 @@ class OpenCategoryDetector(BaseEstimator):
         mixed = clean[:0] if mixture is None else _check_mixture(mixture, names, clean.shape[1])
         classes = None if labels is None else _check_labels(labels, len(clean))
         for name, rows in (("clean rows", clean), ("mixture rows", mixed)):
-            warn_of_copies(name, (row.tobytes() for row in rows))
+            if found := copies_among(name, (row.tobytes() for row in rows)):
+                warn(found)
 
         # A split that looked at labels or features would leave the held-out rows dependent.
         n_train = self._training_rows(len(clean), has_mixture=mixture is not None)

@@ -11,9 +11,10 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags,
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mdp_guarantees.errors import warn
 from mdp_guarantees.rejection.checks import warn_if_trained_on
 from mdp_guarantees.rejection.rows import Rows, row_bytes, take
-from mdp_guarantees.stats.copies import warn_of_copies
+from mdp_guarantees.stats.copies import copies_among
 from mdp_guarantees.stats.levels import check_probability, exact
 from mdp_guarantees.stats.seeds import draw_seed
 
@@ -37,7 +38,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._check_classes()
         if self._guarantees:
             pairs = zip(row_bytes(X), codes.tolist(), strict=True)
-            warn_of_copies("rows", (row + code.to_bytes(8) for row, code in pairs))
+            if found := copies_among("rows", (row + code.to_bytes(8) for row, code in pairs)):
+                warn(found)
         return X, labels
 
     def _start_predict(self, X: Rows) -> Rows:

@@ -28,7 +28,10 @@ def _narrower(comparison: Comparison) -> str:
     rivals = [
         (ratio, name)
         for name, result in comparison.results.items()
-        if own and model.side == "both" and isinstance(result, Coverage) and result.guaranteed
+        if own
+        and model.side == "both"
+        and isinstance(result, Coverage)
+        and METHODS[name].guaranteed
         if METHODS[name].takes_confidence or model.confidence is None
         if (ratio := relative_width(own, result)) >= _FAR_WIDER
     ]

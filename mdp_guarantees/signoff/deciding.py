@@ -155,7 +155,7 @@ class Request:
             goal=self.scoring.words(first),
             quantity=self.scoring.quantity(first),
             scope=scope_of(seen[0]),
-            doubted=bool(found),
+            doubted=bool(found) or any(own[0].doubted for own in seen),
         )
         notes = [
             note

@@ -46,6 +46,11 @@ class Trials:
         """How many tasks the trials mix."""
         return 1 if self.tasks is None else len(set(self.tasks))
 
+    @property
+    def doubted(self) -> bool:
+        """Whether their episodes were seen to break an assumption when read or played."""
+        return self.episodes is not None and self.episodes.source.doubted
+
     @classmethod
     def of_episodes(cls, episodes: Episodes) -> "Trials":
         """Take whole episodes."""

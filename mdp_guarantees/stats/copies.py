@@ -22,11 +22,11 @@ def warn_of_multiples(name: str, ascending: np.ndarray) -> None:
     if 1 + np.count_nonzero(rises) < (1 - _HARMLESS) * len(ascending):
         counts = np.diff(np.flatnonzero(np.r_[True, rises, True]))
         if in_multiples(counts):
-            _warn(name, counts)
+            warn(_found(name, counts))
 
 
-def warn_of_copies(name: str, rows: Iterable[bytes]) -> None:
-    """Warn if rows, each given as the bytes of its float64 values, hold many copies.
+def copies_among(name: str, rows: Iterable[bytes]) -> str:
+    """Return a warning if rows, each the bytes of its float64 values, hold many copies.
 
     Discrete rows that often agree in full agree in one half more often still. So where whole
     rows repeat, and halves of different rows hardly do, the repeats are copies.
@@ -38,7 +38,8 @@ def warn_of_copies(name: str, rows: Iterable[bytes]) -> None:
         twins = len(counts) - min(len(np.unique(half)) for half in halves[first].T)
         discrete = twins > _MOST_TWINS * repeated or np.median(counts) >= _OFTEN
         if not discrete or in_multiples(counts):
-            _warn(name, counts)
+            return _found(name, counts)
+    return ""
 
 
 def in_multiples(counts: np.ndarray) -> bool:
@@ -58,8 +59,8 @@ def _halves(row: bytes) -> tuple[int, int]:
     return hash(row[:middle]), hash(row[middle:])
 
 
-def _warn(name: str, counts: np.ndarray) -> None:
-    warn(
+def _found(name: str, counts: np.ndarray) -> str:
+    return (
         f"Only {len(counts):,} of the {counts.sum():,} {name} differ, and the rest look like "
         "copies, not chance. The guarantee counts each as a new, independent case, so with copies "
         "it does not hold. Keep one of each, and oversample only what trains."

@@ -33,6 +33,7 @@ class SourceKeys(TypedDict):
     deterministic: bool | None
     seed: Count | None
     note: str
+    doubted: bool
     seeded: bool
     batched: bool
     reset_options: dict[str, object]
@@ -71,8 +72,9 @@ class CardKeys(TypedDict):
 
 
 def source_to_2(source: RawHeader) -> None:
-    """Version 1 played no single start, and kept neither a log's columns nor its clock."""
+    """Version 1 played no single start, and kept no log's columns or clock, nor any doubt."""
     source |= {
+        "doubted": False,
         "seeded": not source["logged"],
         "batched": False,
         "reset_options": {},

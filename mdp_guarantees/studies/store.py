@@ -39,7 +39,9 @@ class Store:
         """Return the kept episodes, playing only the blocks of them that are not yet there."""
         path, blocks = self.folder / f"{name}.npz", self.folder / "parts" / name
         if path.exists():
-            return replace(load_episodes(path), source=collector.source)
+            kept = load_episodes(path)
+            doubt = kept.source.note.removeprefix(collector.source.note) * kept.source.doubted
+            return replace(kept, source=collector.source.doubting(doubt.strip()))
         blocks.mkdir(parents=True, exist_ok=True)
         episodes = collector.collect(count, n_jobs=n_jobs, scheduler=scheduler, run=_Blocks(blocks))
         episodes.save(path)

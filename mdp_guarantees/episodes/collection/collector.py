@@ -183,9 +183,10 @@ class Collector:
         workers = worker_count(n_jobs)
         if self.vector:
             (episodes,) = self._turns(self.vector, rollouts, ids, [n_episodes], scheduler)
-            doubts.warn_of_dependence(episodes, self.vector.size)
+            source = episodes.source.doubting(*doubts.dependence(episodes, self.vector.size))
         else:
             findings = self._audit(rollouts, stream, scheduler)
+            source = self.source.doubting(findings.warning)
             rollouts = replace(rollouts, width=findings.width)
             # Blocks that are kept for a later run depend on neither the workers nor the trial.
             width = findings.width if run is run_tasks else 1
@@ -197,11 +198,10 @@ class Collector:
             blocks = with_progress(played, len(tasks), "Collecting")
             episodes = join(blocks, ids[:n_episodes], self.source, rollouts.keeps_steps)
             if not (findings.repeats or findings.warning):
-                doubts.warn_if_copied(episodes)
-                doubts.warn_of_dependence(episodes)
+                source = source.doubting(doubts.copies(episodes), *doubts.dependence(episodes))
         if problem := truncation(episodes):
             warn(problem)
-        return episodes
+        return replace(episodes, source=source)
 
     def rounds(
         self, n_episodes: int, *, n_jobs: int = 1, scheduler: Scheduler = None, stream: int = 0
@@ -216,7 +216,9 @@ class Collector:
             sizes = _growing(n_episodes, self.vector.size)
             yield from self._turns(self.vector, rollouts, ids, sizes, scheduler)
             return
-        rollouts = replace(rollouts, width=self._audit(rollouts, stream, scheduler).width)
+        findings = self._audit(rollouts, stream, scheduler)
+        source = self.source.doubting(findings.warning)
+        rollouts = replace(rollouts, width=findings.width)
         ends = np.cumsum(_growing(len(ids), self._simulated_block or min(rollouts.width, 16)))
         tasks = [
             (int(end) - len(own), own) for end, own in zip(ends, np.split(ids, ends), strict=False)
@@ -226,7 +228,7 @@ class Collector:
             wave = tasks[start : start + width]
             blocks = list(run_tasks(rollouts, wave, n_jobs=n_jobs, scheduler=scheduler))
             for (first, own), block in zip(wave, blocks, strict=True):
-                yield join([block], own[: n_episodes - first], self.source, rollouts.keeps_steps)
+                yield join([block], own[: n_episodes - first], source, rollouts.keeps_steps)
 
     def replay(self, episode_id: int) -> Episodes:
         """Play again the one episode with this id."""
@@ -260,8 +262,6 @@ class Collector:
             return Findings()
         trial, ids = Audit(rollouts, self.insists), self._ids(MOST_EPISODES, stream)
         (findings,) = run_tasks(trial, [ids], n_jobs=1, scheduler=scheduler)
-        if findings.warning:
-            warn(findings.warning)
         return findings
 
     def _turns(
@@ -280,8 +280,9 @@ class Collector:
         turns = doubts.Turns(vector.size)
         for own in np.split(ids, np.cumsum(sizes)[:-1]):
             # Sub-envs take the seeds that follow this one, and some engines hold only 31 bits.
-            block = play_vector(rollouts, vector, len(own), int(own[0]) % (2**31 - vector.size))
-            episodes = join([block], own, self.source, rollouts.keeps_steps)
+            seed = int(own[0]) % (2**31 - vector.size)
+            block, doubt = play_vector(rollouts, vector, len(own), seed)
+            episodes = join([block], own, self.source.doubting(doubt), rollouts.keeps_steps)
             turns.refuse_twins(episodes)
             yield episodes
 

@@ -1,4 +1,7 @@
-"""Signs of dependence among episodes whose seeds do not settle them."""
+"""Signs of dependence among episodes whose seeds do not settle them.
+
+A check refuses where no guarantee could hold, and otherwise returns sentences to warn with.
+"""
 
 import hashlib
 import math
@@ -6,8 +9,7 @@ import math
 import numpy as np
 
 from mdp_guarantees.episodes.record import Episodes
-from mdp_guarantees.errors import warn
-from mdp_guarantees.stats.copies import warn_of_copies
+from mdp_guarantees.stats.copies import copies_among
 
 _BY_CHANCE = 1e-6
 _FEWEST_TURNS = 3
@@ -41,34 +43,32 @@ class Turns:
             )
 
 
-def warn_of_dependence(episodes: Episodes, size: int = 1) -> None:
-    """Warn of a trend, or of starts that follow ends. `size` sub-envs took turns."""
+def dependence(episodes: Episodes, size: int = 1) -> list[str]:
+    """Look for a trend, and for starts that follow ends. `size` sub-envs took turns."""
     from mdp_guarantees.episodes.logs.exchangeability import chaining, trend
 
     if len(episodes) < _FEWEST_TURNS * size:
-        return
+        return []
     own = episodes.observations[::size]
     follows = (
         chaining(own[:, 0].astype(float), own[:, -1].astype(float)) if own.shape[1] > 1 else ""
     )
     # Sub-envs may differ for good, so each turn counts as one value.
     turns = episodes.rewards.sum(axis=1)[: len(episodes) // size * size].reshape(-1, size)
-    if trend(turns.mean(axis=1), {}):
-        warn(
-            f"The mean return moves from {turns[0].mean():.4g} to {turns[-1].mean():.4g} as the "
-            "episodes are played, in a trend. The env or the policy changes, so the guarantee may "
-            "not hold for new episodes. Switch off any curriculum or learning."
-        )
-    if follows:
-        warn(follows)
+    moves = trend(turns.mean(axis=1), {}) and (
+        f"The mean return moves from {turns[0].mean():.4g} to {turns[-1].mean():.4g} as the "
+        "episodes are played, in a trend. The env or the policy changes, so the guarantee may "
+        "not hold for new episodes. Switch off any curriculum or learning."
+    )
+    return [moves, follows]
 
 
-def warn_if_copied(episodes: Episodes) -> None:
-    """Warn of copies, as from a counter of the env's class that starts anew in each worker."""
+def copies(episodes: Episodes) -> str:
+    """Look for copies, as from a counter of the env's class that starts anew in each worker."""
     rows = (
         np.append(*pair).tobytes() for pair in zip(episodes.starts, episodes.rewards, strict=True)
     )
-    warn_of_copies("episodes", rows)
+    return copies_among("episodes", rows)
 
 
 def _digest(episodes: Episodes, row: int) -> bytes:

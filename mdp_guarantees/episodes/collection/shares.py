@@ -62,14 +62,14 @@ class Game:
                 if not in_waves and self._begun < self._count:
                     self._start(fresh, observations, states)
 
-    def block(self, reports: list[str]) -> Block:
-        """Return the episodes, with these reports and any of its own."""
+    def block(self) -> Block:
+        """Return the episodes, with a report if their last observations were lost."""
         lost = (
             "The vector env resets within an episode's last step and does not report the last "
             'observation, which is recorded as NaN. Put it in info["final_obs"], or for a VecEnv '
             'in info["terminal_observation"].'
         )
-        return self._sheet.block(self._count, [*reports, lost] if self._lost else reports)
+        return self._sheet.block(self._count, [lost] if self._lost else [])
 
     def _step(self, actions: object) -> tuple[Step, np.ndarray | None]:
         sheet, places = self._sheet, self._places

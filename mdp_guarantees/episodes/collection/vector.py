@@ -30,8 +30,8 @@ from mdp_guarantees.episodes.collection.sheet import Block
 from mdp_guarantees.episodes.collection.vector_envs import Vector
 
 
-def play_vector(plan: Rollouts, vector: Vector, count: int, seed: int) -> Block:
-    """Reset the env from `seed`, and play `count` episodes."""
+def play_vector(plan: Rollouts, vector: Vector, count: int, seed: int) -> tuple[Block, str]:
+    """Reset the env from `seed`, and play `count` episodes. Also return any doubt of the policy."""
     actors = plan.policy.bind(vector.single)
     rng = np.random.default_rng([seed, 1])
     with (
@@ -46,7 +46,7 @@ def play_vector(plan: Rollouts, vector: Vector, count: int, seed: int) -> Block:
         game.play(lambda: _begin(rows, vector, rng), seed, in_waves=_in_waves(plan, actors))
         shared = rows[0] is actors and not isinstance(actors.agent, Agent | None)
         stateful = shared and _remembers(actors, vector, game.opening, generators.reseed)
-    return game.block([remembers(actors.name)] if stateful else [])
+    return game.block(), remembers(actors.name) * stateful
 
 
 def _copy(

@@ -81,6 +81,7 @@ def assemble(
             env_id=log.env_id,
             logged=True,
             note=" ".join([*caveats, *log.notes, mixed_tasks(log)]).strip(),
+            doubted=bool(others or identity.doubt),
             columns=columns | ({"reward": ()} if log.rewards is None else {}),
             time_step=time_step,
             step_seconds=time_step or log.step_seconds,

@@ -68,7 +68,8 @@ class Forecaster(Fitted):
         source, issues = self._card.source, ", ".join(map(str, self.steps))
         among = f" that begin with {source.reset_words}" if source and source.reset_options else ""
         promise = self._spec.promise(f"the {self._behavior.title} stays", self.horizon, among)
-        return f"{promise} That holds for all of the bands issued at steps {issues} together."
+        together = f"That holds for all of the bands issued at steps {issues} together."
+        return self._card.qualified(f"{promise} {together}")
 
     def predict(self, episodes: object, *, step: int = 0) -> Band:
         """Return the band issued after `step` steps, shape (n, horizon), using no later step.
@@ -107,7 +108,11 @@ class Forecaster(Fitted):
                 covered[rows] &= holds(edges[0], values[rows], edges[1], self.cut)[:, step:].all(1)
                 widths[step] = band.upper[:, -1] - band.lower[:, -1]
         return ForecastRecord.of(
-            covered, widths, self._spec, n_calibration=card.n_calibration, guaranteed=not foreign
+            covered,
+            widths,
+            self._spec,
+            n_calibration=card.n_calibration,
+            caveat=card.caveat(foreign),
         )
 
     def save(self, path: PathLike) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mdp_guarantees.conformal.spec import BandSpec
+from mdp_guarantees.episodes.card import with_caveat
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import exact, percent
 
@@ -20,7 +21,8 @@ class ForecastRecord:
         final_widths: For each step of issue, the mean width of the band at the horizon, over the
             episodes that were still running. It is NaN if none was.
         running: For each step of issue, the share of episodes that were still running.
-        guaranteed: False if the episodes are known to be of another env or policy than the fit's.
+        guaranteed: False for another env or policy than the fit's, or if the fit's episodes were
+            seen to break an assumption.
         falls_short: The rate is under its target by more than chance explains.
         verdict: The rate against its target, in plain words.
     """
@@ -43,7 +45,7 @@ class ForecastRecord:
         spec: BandSpec,
         *,
         n_calibration: int,
-        guaranteed: bool,
+        caveat: str,
     ) -> "ForecastRecord":
         """Judge which episodes were `covered`, given the running ones' widths at each issue."""
         n, rate, target = len(covered), float(covered.mean()), float(1 - exact(spec.delta))
@@ -60,9 +62,9 @@ class ForecastRecord:
             n_episodes=n,
             running={step: len(own) / n for step, own in widths.items()},
             target=target,
-            guaranteed=guaranteed,
+            guaranteed=not caveat,
             falls_short=short,
-            verdict=verdict + " (no guarantee: another env or policy)" * (not guaranteed),
+            verdict=with_caveat(verdict, caveat),
         )
 
     def __str__(self) -> str:

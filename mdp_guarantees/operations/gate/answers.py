@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from mdp_guarantees.episodes.card import with_caveat
 from mdp_guarantees.stats.levels import percent
 
 
@@ -39,7 +40,8 @@ class GateRecord:
         unfamiliar_rate: The share of starts that were flagged as unfamiliar.
         ungated_risk: The share of all starts that failed.
         target: The risk that the gate promises.
-        guaranteed: False if the episodes are known to be of another env or policy than the fit's.
+        caveat: Why the promise does not cover these episodes, such as another env; or empty.
+        guaranteed: There is no caveat.
         falls_short: The risk is over its target by more than chance explains.
         verdict: The risk against its target, in plain words.
     """
@@ -51,7 +53,8 @@ class GateRecord:
     ungated_risk: float
     n_episodes: int
     target: float = 0.1
-    guaranteed: bool = True
+    caveat: str = ""
+    guaranteed: bool = field(init=False)
     n_accepted: int = field(init=False)
     falls_short: bool = field(init=False)
     verdict: str = field(init=False)
@@ -64,10 +67,10 @@ class GateRecord:
             verdict = f"within {target}" + ", on few starts" * (self.interval[1] > 2 * self.target)
         else:
             verdict = f"clearly over {target}" if short else f"over {target}, but within chance"
-        verdict += " (no guarantee: another env or policy)" * (not self.guaranteed)
+        object.__setattr__(self, "guaranteed", not self.caveat)
         object.__setattr__(self, "n_accepted", round(self.accept_rate * self.n_episodes))
         object.__setattr__(self, "falls_short", short)
-        object.__setattr__(self, "verdict", verdict)
+        object.__setattr__(self, "verdict", with_caveat(verdict, self.caveat))
 
     def __str__(self) -> str:
         low, high = self.interval

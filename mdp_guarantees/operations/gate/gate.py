@@ -78,7 +78,7 @@ class Gate(Fitted):
             "That is an average over starts drawn like the calibration episodes, never a promise "
             "about one start."
         )
-        return (
+        return self._card.qualified(
             f"With {percent(self.confidence)} confidence over the calibration set, at most "
             f"{percent(self.risk)} of the starts that get go miss the goal: {self.goal}."
             f"{'' if self._goal.is_flag else _CUT[self.cut]} "
@@ -141,7 +141,7 @@ class Gate(Fitted):
             ungated_risk=float(failed.mean()),
             n_episodes=len(episodes),
             target=self.risk,
-            guaranteed=not foreign,
+            caveat=self._card.caveat(foreign),
         )
 
     def save(self, path: PathLike) -> None:

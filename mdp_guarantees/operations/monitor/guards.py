@@ -6,7 +6,7 @@ import numpy as np
 
 from mdp_guarantees.bands.model import Model, parts_of
 from mdp_guarantees.bands.parts import Parts
-from mdp_guarantees.episodes.card import Card
+from mdp_guarantees.episodes.card import DOUBTED, Card
 from mdp_guarantees.episodes.goal import Goal
 from mdp_guarantees.episodes.record import Episodes
 from mdp_guarantees.errors import warn
@@ -85,7 +85,7 @@ class Guards:
 
     def check_live(self, policy: object) -> str:
         """Refuse what cannot be followed live. Warn of what voids every guarantee, and name it."""
-        caveat = ""
+        caveat = DOUBTED * any(card.doubted for card in self.cards)
         if model := self.model:
             if any(behavior.custom for behavior in model.card.behaviors):
                 model.check_functions()

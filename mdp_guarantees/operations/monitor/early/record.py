@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdp_guarantees.episodes.card import with_caveat
 from mdp_guarantees.stats import binomial
 from mdp_guarantees.stats.levels import percent
 
@@ -69,14 +70,19 @@ class WarningRecord(Catches):
         timer: Those of a warning that comes whenever an episode outlasts nearly all successes.
             Where failures simply last longer, any score catches them at the end.
         target: The rate of false alarms that was promised.
-        guaranteed: False for an env or a policy that is known not to be the fit's.
+        caveat: Why the promise does not cover these episodes, such as another env; or empty.
         falls_short: False alarms are over the target by more than chance explains.
     """
 
     timer: Catches
     target: float
-    guaranteed: bool
+    caveat: str
     falls_short: bool
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether nothing is known that voids the promise for these episodes."""
+        return not self.caveat
 
     @property
     def n_episodes(self) -> int:
@@ -93,7 +99,7 @@ class WarningRecord(Catches):
         else:
             chance = "" if self.falls_short else ", but within chance"
             words = f"false alarms are over {percent(self.target)}{chance}"
-        return words + " (no guarantee: another env or policy)" * (not self.guaranteed)
+        return with_caveat(words, self.caveat)
 
     def __str__(self) -> str:
         return f"It warned {super().__str__()}: {self.verdict}. A plain timer warned {self.timer}."

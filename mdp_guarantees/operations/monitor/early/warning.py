@@ -59,7 +59,7 @@ class EarlyWarning(Fitted):
         over = "On average over calibration sets"
         if self.confidence is not None:
             over = f"With {percent(self.confidence)} confidence over the calibration set"
-        return (
+        return self._card.qualified(
             f"{over}, at most {percent(self.false_alarm_rate)} of the episodes that reach the goal "
             f"({self.goal}) are ever warned, if they are drawn like those of the fit. How many "
             "failures are caught, and how early, is not promised."
@@ -91,7 +91,7 @@ class EarlyWarning(Fitted):
             **vars(found),
             timer=Catches.of(timed, seen.lengths, success),
             target=self.false_alarm_rate,
-            guaranteed=not foreign,
+            caveat=self._card.caveat(foreign),
             falls_short=falls_short(found, self.false_alarm_rate, on_average),
         )
 
